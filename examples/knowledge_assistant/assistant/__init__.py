@@ -1,0 +1,1 @@
+"""A help-centre assistant in six parts. `contract` is what they share; `app` joins them."""

@@ -1,0 +1,48 @@
+"""Part 6: the command line."""
+
+import argparse
+import json
+import logging
+import sys
+from collections.abc import Callable, Sequence
+
+from assistant.contract import MAX_QUESTION_CHARS, Ask, AssistantError, SettingsError
+
+
+def question(text: str) -> str:
+    if not 0 < len(text.strip()) <= MAX_QUESTION_CHARS:
+        raise argparse.ArgumentTypeError(f"give 1 to {MAX_QUESTION_CHARS} characters")
+    return text.strip()
+
+
+def port(text: str) -> int:
+    if not 0 <= int(text) <= 65535:
+        raise argparse.ArgumentTypeError("give a number up to 65535")
+    return int(text)
+
+
+def main(argv: Sequence[str], build: Callable[[], Ask]) -> int:
+    parser = argparse.ArgumentParser(prog="python -m assistant")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("answer", help="answer with citations").add_argument("text", type=question)
+    commands.add_parser("agent", help="do a task with tools").add_argument("text", type=question)
+    commands.add_parser("serve", help="offer POST /ask").add_argument(
+        "--port", type=port, default=8000
+    )
+    args = parser.parse_args(argv)
+
+    log = logging.getLogger("assistant")  # not the root: libraries log URLs and text
+    log.setLevel(logging.INFO)
+    log.addHandler(logging.StreamHandler())
+    try:
+        if args.command == "serve":
+            from assistant.server import serve
+
+            serve(build(), args.port)
+        else:
+            # ASCII-only JSON keeps a model's escape codes away from the terminal.
+            print(json.dumps(build()(args.text, args.command), indent=2))
+    except AssistantError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, SettingsError) else 3
+    return 0
