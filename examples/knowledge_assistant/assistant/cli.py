@@ -6,7 +6,7 @@ import logging
 import sys
 from collections.abc import Callable, Sequence
 
-from assistant.contract import MAX_QUESTION_CHARS, Ask, AssistantError, SettingsError
+from assistant.contract import MAX_QUESTION_CHARS, Ask, AssistantError, Json, SettingsError
 
 
 def question(text: str) -> str:
@@ -19,6 +19,13 @@ def port(text: str) -> int:
     if not 0 <= int(text) <= 65535:
         raise argparse.ArgumentTypeError("give a number up to 65535")
     return int(text)
+
+
+def for_terminal(result: Json) -> str:
+    """JSON with Bengali left readable, unless a model's control codes would come with it."""
+    text = json.dumps(result, indent=2, ensure_ascii=False)
+    readable = str(sys.stdout.encoding).lower() == "utf-8" and text.replace("\n", "").isprintable()
+    return text if readable else json.dumps(result, indent=2)
 
 
 def main(argv: Sequence[str], build: Callable[[], Ask]) -> int:
@@ -40,8 +47,7 @@ def main(argv: Sequence[str], build: Callable[[], Ask]) -> int:
 
             serve(build(), args.port)
         else:
-            # ASCII-only JSON keeps a model's escape codes away from the terminal.
-            print(json.dumps(build()(args.text, args.command), indent=2))
+            print(for_terminal(build()(args.text, args.command)))
     except AssistantError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, SettingsError) else 3

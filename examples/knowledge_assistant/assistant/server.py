@@ -3,8 +3,10 @@
 from typing import Annotated
 
 import uvicorn
-from fastapi import FastAPI, HTTPException
+from fastapi import FastAPI, HTTPException, Request
+from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
+from fastapi.responses import JSONResponse
 from pydantic import BaseModel, StringConstraints
 
 from assistant.contract import MAX_QUESTION_CHARS, Ask, BudgetError, ClientError, Json, Mode
@@ -21,6 +23,12 @@ def serve(ask: Ask, port: int) -> None:
     app = FastAPI(title="Help-centre assistant", openapi_url=None)
     # Otherwise a web page could reach us by pointing its own host name at 127.0.0.1.
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
+
+    @app.exception_handler(RequestValidationError)
+    def refuse(request: Request, error: RequestValidationError) -> JSONResponse:
+        # FastAPI's own handler echoes the input, and fails on input such as NaN.
+        problems = [f"{problem['loc'][-1]!r}: {problem['msg']}" for problem in error.errors()]
+        return JSONResponse({"detail": "; ".join(problems)}, 422)
 
     @app.post("/ask")
     def post_ask(body: Question) -> Json:
