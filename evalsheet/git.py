@@ -1,0 +1,38 @@
+"""Reading a suite's files as they were at a commit."""
+
+import subprocess
+from pathlib import Path
+
+from evalsheet.errors import InputError
+from evalsheet.files import shown
+from evalsheet.text import lf
+
+
+def git(folder: Path, *arguments: str) -> str | None:
+    """What the command printed, or None if it failed."""
+    try:
+        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, check=False)
+    except FileNotFoundError:
+        raise InputError("This needs git, which is not on the PATH. Install it.") from None
+    return None if done.returncode else lf(done.stdout.decode("utf-8-sig", errors="replace"))
+
+
+def resolve_commit(folder: Path, ref: str) -> str:
+    found = git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+    if found:
+        return found.strip()
+    shallow = git(folder, "rev-parse", "--is-shallow-repository")
+    if shallow is None:
+        raise InputError(f"{shown(folder)} is not in a git repository, so it has no commit {ref}.")
+    if shallow.strip() == "true":
+        raise InputError(
+            f"This shallow clone does not have {ref}. Fetch the history: `git fetch --unshallow "
+            "origin '+refs/heads/*:refs/remotes/origin/*'`, or set `fetch-depth: 0` on "
+            "actions/checkout (GitLab: `GIT_DEPTH: 0`)."
+        )
+    raise InputError(f"git knows no commit {ref}. Check the name, or run `git fetch` first.")
+
+
+def read_at(folder: Path, commit: str, path: str) -> str | None:
+    """The text of `path`, relative to `folder`, or None if that commit does not have it."""
+    return git(folder, "cat-file", "blob", f"{commit}:./{path}")

@@ -1,0 +1,9 @@
+"""Stated limits. Input past one of them is refused, not truncated."""
+
+SHEET_BYTES = 200_000_000
+LINE_CHARS = 16_000_000
+CELL_CHARS = 1_000_000
+REPLY_BYTES = 10_000_000
+JSON_DEPTH = 200
+REGEX_SECONDS = 1.0
+REGEX_REPEATS = 100_000

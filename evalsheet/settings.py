@@ -1,0 +1,180 @@
+"""Every setting, defined once: as a flag, a key of evalsheet.toml and a keyword of `run()`."""
+
+import math
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from evalsheet.errors import InputError
+from evalsheet.files import read_text
+from evalsheet.text import clip, suggest
+from evalsheet.types import Json
+
+FILE = "evalsheet.toml"
+
+
+@dataclass(frozen=True)
+class Option:
+    kind: type
+    metavar: str
+    help: str
+    least: float = 0
+    most: float = math.inf
+    choices: tuple[str, ...] = ()
+    one_off: bool = False  # an action, which must not repeat itself from a settings file
+
+    def problem(self, value: object) -> str:
+        """What the value should have been, or nothing if it is fine."""
+        if self.choices:
+            return "" if value in self.choices else f"one of {', '.join(map(repr, self.choices))}"
+        if self.kind in (int, float):
+            number = value if isinstance(value, int | float) else math.nan
+            if type(value) in (int, self.kind) and self.least <= number <= min(self.most, 1e15):
+                return ""
+            span = f"to {self.most:g}" if math.isfinite(self.most) else "up"
+            return f"a {'whole ' if self.kind is int else ''}number from {self.least:g} {span}"
+        if self.kind is list:
+            texts = isinstance(value, list | tuple) and all(isinstance(v, str) for v in value)
+            return "" if texts else "a list of texts"
+        if self.kind is dict:
+            return "" if isinstance(value, dict) and all(map(_is_price, value.values())) else _PRICE
+        if self.kind is bool:
+            return "" if isinstance(value, bool) else "true or false"
+        return "" if isinstance(value, str) and value else "text that is not empty"
+
+
+_PRICE = 'a table such as prices."chat:m" = {input = 0.1, output = 0.5}, in USD a million tokens'
+
+
+def _is_price(price: object) -> bool:
+    amount = Option(float, "", "")
+    shaped = isinstance(price, dict) and set(price) == {"input", "output"}
+    return shaped and isinstance(price, dict) and not any(map(amount.problem, price.values()))
+
+
+def _option(default: Any, kind: type, metavar: str, help: str, **rules: Any) -> Any:
+    return field(default=default, metadata={"option": Option(kind, metavar, help, **rules)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    tests: str = _option("", str, "PATH", "the sheet (default: tests.csv, or else tests.xlsx)")
+    encoding: str = _option("utf-8", str, "NAME", "the encoding of a CSV sheet")
+    prompt: str = _option("", str, "PATH", "the template (default: prompts/v1.txt)")
+    system: str = _option("", str, "PATH", "a system prompt, which is a template too")
+    tools: str = _option("", str, "FILE", "JSON tool definitions to offer; calls are never run")
+    extract: str = _option("", str, "REGEX", "grade group 1 of the last match, not the whole reply")
+    only: Sequence[str] = _option(
+        (), list, "ID_OR_CATEGORY", "run just these cases (repeatable)", one_off=True
+    )
+
+    model: str = _option(
+        "fake",
+        str,
+        "SPEC",
+        "fake[:PATH], anthropic:M, openai:M, gemini:M, ollama:M, chat:M, column:NAME, "
+        "python:FILE:FUNCTION or a URL",
+    )
+    base_url: str = _option("", str, "URL", "the model's server; chat: needs one")
+    api_key_env: str = _option("", str, "NAME", "the environment variable that holds its key")
+    max_tokens: int = _option(1024, int, "N", "the longest reply, reasoning included", least=1)
+    temperature: float | None = _option(None, float, "T", "sent only if given", most=2)
+    body: str = _option("", str, "TEMPLATE", "for a URL: the JSON to post, as '{\"q\": {input}}'")
+    header: Sequence[str] = _option(
+        (), list, "LINE", "for a URL: 'Authorization: Bearer ${TOKEN}' (repeatable)"
+    )
+
+    judge: str = _option("", str, "SPEC", "the model that grades llm_rubric")
+    judge_base_url: str = _option("", str, "URL", "the judge's server, if it is elsewhere")
+    judge_api_key_env: str = _option("", str, "NAME", "the variable that holds the judge's key")
+    judge_threshold: int = _option(4, int, "N", "the lowest passing score of 5", least=2, most=5)
+    judge_max_tokens: int = _option(1024, int, "N", "the judge's longest reply", least=1)
+    judge_temperature: float | None = _option(None, float, "T", "sent only if given", most=2)
+
+    workers: int = _option(8, int, "N", "calls at once", least=1, most=1024)
+    timeout: float = _option(60, float, "S", "seconds for one request", least=0.01, most=86400)
+    rpm: float | None = _option(None, float, "N", "requests a minute, at most", least=0.1)
+    repeat: int = _option(1, int, "N", "ask each case this many times", least=1, most=1000)
+    batch: bool = _option(False, bool, "", "use the provider's batch API, at half price")
+    cluster: str = _option("", str, "ADDRESS", "make the calls on this Dask cluster")
+
+    no_cache: bool = _option(False, bool, "", "ask afresh, and keep the new replies")
+    budget: float | None = _option(None, float, "USD", "a hard cap on model and judge together")
+    max_calls: int | None = _option(None, int, "N", "a hard cap on requests, retries included")
+    prices: Mapping[str, Json] | None = _option(None, dict, "", "")
+    dry_run: bool = _option(
+        False, bool, "", "count calls and bound the cost; call nothing", one_off=True
+    )
+
+    out: str = _option("results", str, "DIR", "the folder of results.csv and summary.json")
+    results_separator: str = _option(
+        ",", str, "CHAR", "the separator of results.csv", choices=(",", ";", "\t")
+    )
+    record: str = _option(
+        "", str, "PATH", "merge the replies into this file, for the fake model", one_off=True
+    )
+
+    min_score: float | None = _option(None, float, "N", "exit 1 under this score", most=100)
+    policy: str = _option(
+        "cases",
+        str,
+        "NAME",
+        "cases, score or significant",
+        choices=("cases", "score", "significant"),
+    )
+    tolerance: float = _option(0, float, "N", "points that --policy score may lose", most=100)
+    confirm: bool = _option(False, bool, "", "ask again for dropped cases, and excuse flaky ones")
+    against: str = _option("", str, "REF", "take the baseline and these rules from a git commit")
+    committed: bool = _option(False, bool, "", "in CI, accept results that were made elsewhere")
+    update: bool = _option(False, bool, "", "accept the results as the baseline", one_off=True)
+    reason: str = _option("", str, "TEXT", "why a blocked change is accepted", one_off=True)
+    markdown: str = _option("", str, "PATH", "write a pull request comment or job summary")
+    junit: str = _option("", str, "PATH", "write JUnit XML")
+
+
+OPTIONS: dict[str, Option] = {f.name: f.metadata["option"] for f in fields(Settings)}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _problems(values: Mapping[str, object], file: str) -> Iterator[str]:
+    for name, value in values.items():
+        option, place = OPTIONS.get(name), f"{file}, {name}" if file else flag(name)
+        if option is None:
+            yield f"{place}: there is no such setting.{suggest(name, OPTIONS)}"
+        elif file and option.one_off:
+            yield f"{place}: this is a one-off action. Remove it, and pass {flag(name)} instead."
+        elif wanted := option.problem(value):
+            yield f"{place}: {clip(repr(value))} must be {wanted}."
+
+
+def parse_keys(text: str, file: str = FILE) -> Json:
+    try:
+        keys = {name.replace("-", "_"): value for name, value in tomllib.loads(text).items()}
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f'{file}: {error}. Write each setting as: name = "text"') from None
+    if problems := list(_problems(keys, file)):
+        raise InputError(*problems)
+    return keys
+
+
+def read_keys(folder: Path) -> Json:
+    """The suite's settings file, validated. Empty if there is none."""
+    if not folder.is_dir():
+        raise InputError(f"There is no folder {folder}. Make a suite there with `evalsheet init`.")
+    return parse_keys(read_text(folder / FILE)) if (folder / FILE).exists() else {}
+
+
+def merge(keys: Json, flags: Mapping[str, object]) -> Settings:
+    """Flags win over the settings file."""
+    if problems := list(_problems(flags, "")):
+        raise InputError(*problems)
+    values = {**keys, **flags}
+    for name, value in values.items():
+        if OPTIONS[name].kind is float:
+            values[name] = float(value)  # 0 and 0.0 must give one fingerprint and one cache key
+    return Settings(**values)

@@ -1,0 +1,192 @@
+"""From a table to cases, with every problem of the sheet found in one pass."""
+
+import difflib
+import re
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+
+from evalsheet.errors import InputError
+from evalsheet.sheets.table import Row, Table
+from evalsheet.text import listed, nfc, quoted, suggest
+from evalsheet.types import Case, Check
+
+REQUIRED = ("id", "input", "expected", "assertion_type")
+OPTIONAL = ("category", "field", "critical", "points", "skip", "fake_reply")
+_CHECK_COLUMN = re.compile(r"(?:expected|assertion_type|field)(_[2-9]|_[1-9]\d+)?")
+_YES = {"yes", "y", "true", "1", "x"}
+_NO = {"", "no", "n", "false", "0"}
+
+# Takes a check as typed and gives it in canonical form. Raises BadCheck.
+CheckReader = Callable[[Check], Check]
+
+
+class BadCheck(Exception):
+    def __init__(self, column: str, message: str) -> None:
+        super().__init__(message)
+        self.column = column
+
+
+def is_reserved(column: str) -> bool:
+    return column in REQUIRED or column in OPTIONAL or bool(_CHECK_COLUMN.fullmatch(column))
+
+
+def find_sheet(folder: Path, named: str) -> Path:
+    if named:
+        return folder / named
+    found = [folder / name for name in ("tests.csv", "tests.xlsx") if (folder / name).exists()]
+    if len(found) == 2:
+        raise InputError(
+            "This suite has both tests.csv and tests.xlsx, so edits to one would be missed. "
+            'Delete one, or name the right one in evalsheet.toml: tests = "tests.xlsx"'
+        )
+    if not found:
+        raise InputError(
+            f"There is no tests.csv in {folder}. Name the suite's folder with --suite DIR, "
+            "or start one with `evalsheet init DIR`."
+        )
+    return found[0]
+
+
+def check_suffixes(table: Table) -> list[str]:
+    """`""`, `"_2"` and so on, for each check that the header has a column for."""
+    found = {match[1] or "" for name in table.columns if (match := _CHECK_COLUMN.fullmatch(name))}
+    return sorted(found, key=lambda suffix: int(suffix[1:] or 1))
+
+
+def require_columns(table: Table) -> None:
+    pairs = [n + suffix for suffix in check_suffixes(table) for n in ("expected", "assertion_type")]
+    others = [name for name in table.columns if name and not is_reserved(name)]
+    problems = [
+        f"{table.name}: the header has no column {name}. Add it"
+        + (f", or rename one of these: {listed(others)}." if others else ".")
+        for name in dict.fromkeys([*REQUIRED, *pairs])
+        if name not in table.columns
+    ]
+    if problems:
+        raise InputError(*problems)
+
+
+def _near_miss(column: str) -> str:
+    stem, number = re.fullmatch(r"(.*?)[_ .#]*(\d*)", column, re.DOTALL).groups()  # type: ignore[union-attr]
+    names = ("expected", "assertion_type", "field", *(() if number else OPTIONAL))
+    for name in names:
+        alike = difflib.SequenceMatcher(None, stem, name).ratio() >= 0.8
+        extended = name in ("critical", "skip") and name in stem and len(stem) <= len(name) + 4
+        shortened = name == "assertion_type" and stem in ("assertion", "assert")
+        if alike or extended or shortened or sorted(stem) == sorted(name):
+            return f"{name}_{max(int(number), 2)}" if number else name
+    return ""
+
+
+def misspelt_columns(table: Table, used: Collection[str]) -> Iterator[str]:
+    """A header such as `critcal` would otherwise become a note, and its meaning be lost."""
+    for column in table.columns:
+        if not column or is_reserved(column) or column in used or column.startswith("note"):
+            continue
+        if column.startswith("eval_"):
+            yield f"{table.name}, column {column}: names in eval_ are reserved. Rename it."
+        elif likely := _near_miss(column):
+            yield (
+                f"{table.name}, column {column}: did you mean {likely}? "
+                f"Rename it to that, or to note_{column} if it is a note."
+            )
+
+
+class CaseReader:
+    def __init__(self, table: Table, read_check: CheckReader) -> None:
+        self.table, self.read_check = table, read_check
+        self.suffixes = check_suffixes(table)
+        self.problems = list(table.problems)
+        self.first_rows: dict[str, int] = {}
+
+    def read(self) -> list[Case]:
+        cases = [self._case(row) for row in self.table.rows]
+        if not cases and not self.problems:
+            self.problems.append(f"{self.table.name} has a header and no cases. Add a row.")
+        return cases
+
+    def _report(self, row: Row, column: str, message: str) -> None:
+        self.problems.append(f"{self.table.place(row.number, column)}: {message}")
+
+    def _case(self, row: Row) -> Case:
+        cells = row.cells
+        skip = cells.get("skip", "").strip()
+        skip = "" if skip.lower() in _NO else skip
+        checks = self._checks(row, draft=bool(skip))
+        # A schema counts and compares code points, so its row keeps them as they were typed.
+        verbatim = any(check.kind.endswith("json_schema") for check in checks)
+        for column, text in cells.items():
+            if not text.isascii() and (column in ("id", "input", "category") or not verbatim):
+                cells[column] = nfc(text)
+            if "\n" in text:
+                self._look_for_swallowed_rows(row, column)
+        return Case(
+            id=self._id(row),
+            row=row.number,
+            input=cells["input"],
+            checks=checks,
+            category=cells.get("category", "").strip(),
+            critical=self._critical(row),
+            points=self._points(row),
+            skip=skip,
+            cells=cells,
+        )
+
+    def _id(self, row: Row) -> str:
+        name = row.cells["id"].strip()
+        first = self.first_rows.setdefault(name, row.number)
+        if not name:
+            self._report(row, "id", "it is blank. Give the case a name, such as refund-07.")
+        elif first != row.number:
+            self._report(row, "id", f"{quoted(name)} is the id of row {first} too. Rename one.")
+        return name
+
+    def _checks(self, row: Row, draft: bool) -> tuple[Check, ...]:
+        checks = []
+        for suffix in self.suffixes:
+            typed = Check(
+                row.cells["assertion_type" + suffix].strip(),
+                row.cells["expected" + suffix].strip(),
+                row.cells.get("field" + suffix, "").strip(),
+            )
+            if suffix and not (typed.kind or typed.expected or typed.field):
+                continue
+            try:
+                checks.append(self.read_check(typed))
+            except BadCheck as bad:
+                checks.append(typed)
+                if not draft:  # a skipped row may be unfinished
+                    self._report(row, bad.column + suffix, str(bad))
+        return tuple(checks)
+
+    def _critical(self, row: Row) -> bool:
+        text = row.cells.get("critical", "").strip().lower()
+        if text not in _YES and text not in _NO:
+            hint = suggest(text, ("yes", "no"))
+            self._report(row, "critical", f"{quoted(text)} is not yes, no or blank.{hint}")
+        return text in _YES
+
+    def _points(self, row: Row) -> float:
+        text = row.cells.get("points", "").strip()
+        if not text:
+            return 1.0
+        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+            either = f"{text.replace(',', '')} or {text.replace(',', '.')}"
+            self._report(row, "points", f"{quoted(text)} could be {either}. Write one of those.")
+        elif re.fullmatch(r"\d{1,9}([.,]\d*)?|[.,]\d+", text):
+            return float(text.replace(",", "."))
+        else:
+            self._report(row, "points", f"{quoted(text)} is not a number from 0 up, such as 2.5.")
+        return 1.0
+
+    def _look_for_swallowed_rows(self, row: Row, column: str) -> None:
+        """Two stray quotes are valid CSV, and silently join all the rows between them."""
+        sep = re.escape(self.table.separator)
+        row_end = rf"{sep}(?:exact_match|contains|regex|llm_rubric)(?:{sep}.*)?\n"
+        if sep and re.search(row_end, row.cells[column]):
+            self._report(
+                row,
+                column,
+                f"{quoted(row.cells[column])} runs on into the next row. Its opening quote is "
+                'stray: remove it, or write the cell as """like this".',
+            )

@@ -1,0 +1,183 @@
+"""The one reader of users' tables. It finds the header and the separator, and guesses no more."""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import IO
+
+from evalsheet import limits
+from evalsheet.errors import InputError
+from evalsheet.files import shown, unreadable
+from evalsheet.sheets.apostrophe import unprotect
+from evalsheet.text import as_name, quoted
+
+SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs"}
+_HEADER_WITHIN_ROWS = 50
+_HEADER_WITHIN_CHARS = 200_000
+_HOW_TO_QUOTE = 'A cell with a separator, a quote or a line break is written "like ""this"", here".'
+
+Record = tuple[int, list[str]]  # the row number that a spreadsheet shows, and the cells as saved
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    number: int
+    cells: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str  # for messages
+    columns: Sequence[str]  # by position, as names (`assertion_type`); blank where there is none
+    rows: Sequence[Row]  # without blank rows, and without protecting apostrophes
+    problems: Sequence[str]  # about rows that could not be read, which `rows` leaves out
+    separator: str  # blank for a workbook
+
+    def place(self, row: int, column: str) -> str:
+        return f"{self.name}, row {row}, column {column}"
+
+
+def read_table(path: Path, wanted: Collection[str], encoding: str = "utf-8") -> Table:
+    """The header is the first row that holds the most of the `wanted` column names."""
+    try:
+        if path.stat().st_size > limits.SHEET_BYTES:
+            raise InputError(f"{shown(path)} is over the limit of 200 MB. Split it into suites.")
+        separator, skip_spaces = find_dialect(path, wanted, encoding)
+        records = read_records(path, separator, encoding, skip_spaces)
+        return _tabulate(shown(path), records, wanted, separator)
+    except OSError as error:
+        raise unreadable(path, error) from None
+    except UnicodeError:
+        raise InputError(
+            f'{shown(path)} is not {encoding} text. Save it as "CSV UTF-8" (in LibreOffice: '
+            "Save As, Edit filter settings, Unicode UTF-8), or name the encoding that it has, "
+            "as in --encoding cp1252 or --encoding utf-16."
+        ) from None
+
+
+def _open(path: Path, encoding: str) -> IO[str]:
+    try:
+        return path.open(encoding=encoding)
+    except LookupError:
+        raise InputError(
+            f"--encoding: {quoted(encoding)} is not a text encoding. Try cp1252, cp1250 or utf-16."
+        ) from None
+
+
+def _lines(file: IO[str]) -> Iterator[str]:
+    line = file.readline(limits.LINE_CHARS).removeprefix("\ufeff")
+    while line:
+        if len(line) >= limits.LINE_CHARS - 1:
+            raise csv.Error("line larger than line limit")
+        yield line
+        line = file.readline(limits.LINE_CHARS)
+
+
+def _header_rank(cells: Sequence[str], wanted: Collection[str]) -> int:
+    return len({name for cell in cells if len(cell) < 200 and (name := as_name(cell)) in wanted})
+
+
+def find_dialect(path: Path, wanted: Collection[str], encoding: str) -> tuple[str, bool]:
+    """The separator that gives the best header, and whether a space follows each one."""
+    with _open(path, encoding) as file:
+        head = file.read(_HEADER_WITHIN_CHARS).removeprefix("\ufeff")
+    declared = re.match(r'"?sep=(.)', head, re.IGNORECASE)
+    csv.field_size_limit(limits.CELL_CHARS)
+    best, dialect = (0, 0), (",", False)
+    for separator in dict.fromkeys([*SEPARATORS, *(declared[1].strip('"') if declared else "")]):
+        for skip_spaces in (False, True):
+            rows = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=skip_spaces)
+            with suppress(csv.Error):  # the strict reading reports it, with its row
+                for cells in islice(rows, bool(declared), _HEADER_WITHIN_ROWS):
+                    named = [cell for cell in cells if cell.strip()]
+                    rank = (_header_rank(named, wanted), len(named))
+                    if rank > best and (rank[0] or not best[0]):
+                        spaced = len(named) > 1 and all(cell[0] == " " for cell in named[1:])
+                        best, dialect = rank, (separator, skip_spaces or spaced)
+    return dialect
+
+
+def read_records(path: Path, separator: str, encoding: str, skip_spaces: bool) -> Iterator[Record]:
+    """Every row of a CSV file, titles and blank rows too."""
+    number = 0
+    csv.field_size_limit(limits.CELL_CHARS)
+    with _open(path, encoding) as file:
+        rows = csv.reader(
+            _lines(file), delimiter=separator, skipinitialspace=skip_spaces, strict=True
+        )
+        try:
+            for number, cells in enumerate(rows, 1):
+                yield number, cells
+        except csv.Error as error:
+            if "field limit" in str(error):
+                fault = "a cell is over the limit of a million characters, or a quote never closes"
+            elif "line limit" in str(error):
+                fault = "a line is over the limit of 16 million characters"
+            elif "end of data" in str(error):
+                fault = "a quote opens and is never closed"
+            else:
+                fault = (
+                    f"text follows a closing quote on line {rows.line_num}. A quote is stray, or "
+                    "a spreadsheet opened the file with the wrong separator and saved it"
+                )
+            raise InputError(f"{shown(path)}, row {number + 1}: {fault}. {_HOW_TO_QUOTE}") from None
+
+
+def _wrong_separator(place: str, true: str) -> str:
+    return (
+        f"{place}: a whole row sits in one cell. The file was opened with the wrong separator and "
+        f"then saved. Restore it (git checkout), and open it choosing {SEPARATORS[true]}."
+    )
+
+
+def _tabulate(name: str, records: Iterable[Record], wanted: Collection[str], sep: str) -> Table:
+    remaining = iter(records)
+    head = list(islice(remaining, _HEADER_WITHIN_ROWS))
+    filled = [record for record in head if "".join(record[1]).strip()]
+    if not filled:
+        raise InputError(f"{name} is empty. Its first row should be: {','.join(wanted)}")
+    header_row, header = max(filled, key=lambda record: _header_rank(record[1], wanted))
+    for number, cells in filled:
+        if number > header_row and _header_rank(header, wanted):
+            break
+        for true in SEPARATORS:
+            if any(_header_rank(cell.split(true), wanted) > 2 for cell in cells):
+                raise InputError(_wrong_separator(f"{name}, row {number}", true))
+    if sep in SEPARATORS and header[-1].strip().endswith(tuple(SEPARATORS)):
+        raise InputError(_wrong_separator(name, sep))
+    columns = [as_name(cell) for cell in header]
+    problems = [
+        f"{name}, row {header_row}: the column {column} appears twice. Rename or delete one."
+        for position, column in enumerate(columns)
+        if column and columns.index(column) < position
+    ]
+    if problems:
+        raise InputError(*problems)
+
+    rows = []
+    width = max(position for position, column in enumerate(columns) if column) + 1
+    unnamed = [position for position in range(width) if not columns[position]]
+    for part in (head[[record[0] for record in head].index(header_row) + 1 :], remaining):
+        for number, cells in part:
+            joined = "".join(cells)
+            if not joined.strip():
+                continue
+            cells += [""] * (width - len(cells))
+            if "'" in joined:
+                cells = [unprotect(cell) for cell in cells]
+            stray = [c for c in (*(cells[at] for at in unnamed), *cells[width:]) if c.strip()]
+            if stray:
+                problems.append(
+                    f"{name}, row {number}: {quoted(stray[0])} is in a column with no header. "
+                    f"Name the column, or quote the cell that was split. {_HOW_TO_QUOTE}"
+                )
+            elif width > 2 and sep in SEPARATORS and joined.count(sep) > 1 and joined == cells[0]:
+                problems.append(_wrong_separator(f"{name}, row {number}", sep))
+            else:
+                rows.append(Row(number, {c: v for c, v in zip(columns, cells, strict=False) if c}))
+    return Table(name, columns, rows, problems, sep)

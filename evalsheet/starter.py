@@ -1,0 +1,23 @@
+"""Where the starter suite is: inside the installed package, or at the root of a clone."""
+
+from pathlib import Path
+
+_PACKAGED = Path(__file__).with_name("_starter")
+STARTER = (_PACKAGED if _PACKAGED.is_dir() else Path(__file__).parent.parent).resolve()
+
+# The wheel's force-include table in pyproject.toml lists the same files.
+FILES = (
+    "tests.csv",
+    "prompts/v1.txt",
+    "prompts/v2.txt",
+    "runner.py",
+    "assertions.py",
+    "regress.py",
+    "recorded.jsonl",
+    "baseline.json",
+    "results/results.csv",
+    "results/summary.json",
+    "evalsheet.toml",
+    ".env.template",
+    ".gitattributes",
+)

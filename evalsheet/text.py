@@ -1,0 +1,89 @@
+"""Small operations on text that several layers must do alike."""
+
+import difflib
+import hashlib
+import json
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from evalsheet import limits
+
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
+_ONE_LINE = json.JSONEncoder(ensure_ascii=False)
+_FENCE = re.compile(r"```[\w-]*\s*(.*)```", re.DOTALL)
+
+
+def nfc(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def lf(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def storable(text: str) -> str:
+    """LF line ends, and no half of a surrogate pair, which JSON can carry and UTF-8 cannot."""
+    return lf(text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text))
+
+
+def as_name(text: str) -> str:
+    """`Assertion Type` and `assertion-type` both become `assertion_type`."""
+    return re.sub(r"(?<=\w)[\s-]+(?=\w)", "_", nfc(text).lstrip("\ufeff").strip().lower())
+
+
+def digest(value: object) -> str:
+    """A fingerprint of any JSON value. Stored files hold these, so it must never change."""
+    return hashlib.sha256(_CANONICAL.encode(value).encode()).hexdigest()[:32]
+
+
+def json_line(value: object) -> str:
+    return _ONE_LINE.encode(value)
+
+
+def clip(text: str, width: int = 80) -> str:
+    """The start of the text, on one line."""
+    line = text[: width + 1].replace("\n", "\\n")
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def quoted(text: str, width: int = 80) -> str:
+    return f'"{clip(text, width)}"'
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(clip(name, 60) for name in names[:most]) + more
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """` Did you mean X?`, or nothing."""
+    likely = difflib.get_close_matches(word[:100], list(known), n=1)
+    return f" Did you mean {likely[0]}?" if likely else ""
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a JSON value")
+
+
+def parse_json(text: str, *, parse_float: Callable[[str], object] | None = None) -> Any:
+    """Strict JSON, optionally inside one code fence. Raises ValueError."""
+    if fenced := _FENCE.fullmatch(text.strip()):
+        text = fenced[1]
+    too_deep = ValueError(f"nested more than {limits.JSON_DEPTH} deep")
+    try:
+        value = json.loads(text, parse_constant=_refuse_constant, parse_float=parse_float)
+    except RecursionError:
+        raise too_deep from None
+    level = [value]
+    for _ in range(limits.JSON_DEPTH + 1):
+        nests = [v.values() if isinstance(v, dict) else v for v in level if type(v) in (dict, list)]
+        if not nests:
+            return value
+        level = [item for nest in nests for item in nest]
+    raise too_deep
