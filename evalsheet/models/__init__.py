@@ -1,0 +1,1 @@
+"""One adapter a file, and the wrappers (cache, retry, budget, deadline) that fit any of them."""

@@ -1,0 +1,125 @@
+"""All the calls of one command: they share a cache, the caps, and the decision to stop."""
+
+import threading
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, Self
+
+from evalsheet.errors import InputError
+from evalsheet.files import state_folder
+from evalsheet.models import adapters
+from evalsheet.models.cache import Cached
+from evalsheet.models.column import column_model
+from evalsheet.models.endpoint import RECORDINGS, Endpoint
+from evalsheet.models.fake import FakeModel
+from evalsheet.models.function import FunctionModel
+from evalsheet.models.prices import Price, price_of
+from evalsheet.models.retry import Halt, Pace, WithRetries
+from evalsheet.models.spend import Budget, Metered, Tally
+from evalsheet.models.store import Store
+from evalsheet.secrets import load_environment
+from evalsheet.settings import FILE, Settings
+from evalsheet.types import Json, Model, Reply
+
+Role = Literal["model", "judge"]
+INTERRUPTED = "interrupted"
+_open_calls: set["Calls"] = set()
+
+
+def interrupt_all() -> None:
+    """For Ctrl-C: nothing more is sent, while replies in flight can still be stored."""
+    for calls in list(_open_calls):
+        calls.halt.set(INTERRUPTED)
+        calls.disconnect()
+
+
+class Calls:
+    def __init__(self, folder: Path, settings: Settings, *, use_cache: bool = True) -> None:
+        load_environment(folder)
+        self.folder, self.settings, self._use_cache = folder, settings, use_cache
+        self.halt = Halt()
+        self.budget = Budget(settings.budget, settings.max_calls)
+        self.tallies: dict[Role, Tally] = {"model": Tally(), "judge": Tally()}
+        self._paces: dict[str, Pace] = {}
+        self._connected: dict[Role, tuple[Model, Price | None]] = {}
+        self._connecting = threading.Lock()
+
+    def __enter__(self) -> Self:
+        _open_calls.add(self)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        _open_calls.discard(self)
+        self.disconnect()
+        if "store" in vars(self):
+            self.store.close()
+
+    def disconnect(self) -> None:
+        for model, _ in list(self._connected.values()):
+            adapters.disconnect(model)
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(state_folder(self.folder) / "cache.sqlite", self.halt.set)
+
+    def price(self, endpoint: Endpoint) -> Price | None:
+        return price_of(endpoint, self.settings.prices)
+
+    def connection(self, endpoint: Endpoint, role: Role) -> tuple[Model, Price | None]:
+        """Made at the first request, so that a run from the cache imports no SDK."""
+        if role not in self._connected:
+            with self._connecting:
+                if role not in self._connected:
+                    self._connected[role] = adapters.connect(endpoint), self.price(endpoint)
+        return self._connected[role]
+
+    def keywords_of(self, endpoint: Endpoint) -> dict[str, bool]:
+        """The parameters of a `python:` model after the prompt, and which it cannot do without."""
+        function, _ = self.connection(endpoint, "model")
+        assert isinstance(function, FunctionModel)
+        return function.keywords
+
+    def require_access(self, endpoint: Endpoint, role: Role) -> None:
+        """Raises InputError now, before anything is paid for, if calls could not be made."""
+        if endpoint.provider in ("python", "http"):
+            self.connection(endpoint, role)
+        elif endpoint.is_api:
+            endpoint.key()
+            if self.budget.dollars is not None and self.price(endpoint) is None:
+                raise InputError(
+                    f"--budget needs the price of {endpoint.name}, which is unknown. Add it to "
+                    f'{FILE}, in USD a million tokens: prices."{endpoint.name}" = '
+                    "{input = 0.1, output = 0.5}"
+                )
+
+    def open(
+        self, endpoint: Endpoint, role: Role, keep: Callable[[Reply], bool] = lambda reply: True
+    ) -> Model:
+        """The model behind its cache, retries and caps. `keep` says which replies to store."""
+        if endpoint.provider == "column":
+            return column_model
+        if endpoint.provider == "fake":
+            path = self.folder / endpoint.model
+            if endpoint.model != RECORDINGS and not path.is_file():
+                raise InputError(f"{endpoint.name}: there is no such file. Make it with --record.")
+            return FakeModel(path)
+        tally = self.tallies[role]
+        metered = Metered(lambda: self.connection(endpoint, role), self.budget, tally)
+        pace = self._paces.setdefault(endpoint.url, Pace(self.settings.rpm, self.halt))
+        model = WithRetries(metered, endpoint.name, pace, self.halt)
+        if not (endpoint.is_api and self._use_cache):  # a cache would hide a change to an app
+            return model
+        return Cached(model, endpoint, self.store, tally, keep, self.settings.no_cache)
+
+    def spend(self) -> Json:
+        model, judge = (tally.summary() for tally in self.tallies.values())
+        known = None not in (model["cost"], judge["cost"])
+        return {
+            "calls": model["calls"],
+            "judge_calls": judge["calls"],
+            "cached": model["cached"] + judge["cached"],
+            "cost": round(model["cost"] + judge["cost"], 10) if known else None,
+            "spend": {"model": model, "judge": judge},
+            "stopped": self.halt.reason or None,
+        }

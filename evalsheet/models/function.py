@@ -1,0 +1,126 @@
+"""`python:FILE:FUNCTION`. It runs in child processes, since only a process can be stopped."""
+
+import json
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from evalsheet import limits
+from evalsheet.errors import InputError
+from evalsheet.models.endpoint import Endpoint
+from evalsheet.models.failures import CallFailed, timed_out
+from evalsheet.models.replies import TOO_LONG, make_reply
+from evalsheet.types import Json, Reply, Request
+
+_LOAD_SECONDS = 120  # an application may load a large model; that is not one case's time
+_LONGEST_LINE = 6 * limits.REPLY_BYTES + 100  # JSON writes a character in at most six
+
+
+def locate(folder: Path, target: str) -> tuple[Path, str]:
+    file, _, function = target.rpartition(":")
+    if not file or not function.isidentifier():
+        raise InputError(f"python:{target} must name a file and a function: python:app.py:answer.")
+    if not (folder / file).is_file():
+        raise InputError(f"python:{target}: there is no file {file} in the suite's folder.")
+    return (folder / file).resolve(), function
+
+
+class _Child:
+    def __init__(self, endpoint: Endpoint) -> None:
+        file, function = locate(endpoint.folder, endpoint.model)
+        program = Path(__file__).with_name("function_child.py")
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-B", str(program), str(file), function],
+            cwd=endpoint.folder,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,  # so that what it starts can be stopped with it
+        )
+        self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def _listen(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as pipe:
+            while line := pipe.readline(_LONGEST_LINE):
+                self._lines.put(line)
+        self._lines.put(b"")
+
+    def ask(self, message: Json | None, seconds: float) -> Json:
+        """Raises CallFailed, after which this child is gone."""
+        assert self._process.stdin
+        if message is not None:
+            with suppress(OSError, ValueError):  # if it has died, its exit status says more
+                self._process.stdin.write(json.dumps(message).encode() + b"\n")
+                self._process.stdin.flush()
+        try:
+            line = self._lines.get(timeout=seconds)
+        except queue.Empty:
+            self.kill()
+            raise timed_out(seconds) from None
+        if not line.endswith(b"\n"):
+            status = self.kill()
+            raise CallFailed(
+                TOO_LONG if line else f"the function ended its process (exit {status})"
+            )
+        return dict(json.loads(line))
+
+    def kill(self) -> int:
+        with suppress(OSError):
+            if self._process.returncode is None and sys.platform != "win32":
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.kill()
+        with suppress(OSError):
+            assert self._process.stdin
+            self._process.stdin.close()
+        return self._process.wait()
+
+
+class FunctionModel:
+    """Keeps one child for each call in flight, and uses it again."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._idle: queue.SimpleQueue[_Child] = queue.SimpleQueue()
+        self._children: set[_Child] = set()
+        self.keywords: dict[
+            str, bool
+        ] = {}  # the parameters after the prompt, and which are required
+        try:
+            self._idle.put(self._start())
+        except CallFailed as failure:
+            raise InputError(f"{endpoint.name} failed to load: {failure}") from None
+
+    def _start(self) -> _Child:
+        child = _Child(self._endpoint)
+        self._children.add(child)
+        loaded = child.ask(None, max(_LOAD_SECONDS, self._endpoint.timeout))
+        if "error" in loaded:
+            child.kill()
+            raise CallFailed(loaded["error"])
+        self.keywords = loaded["keywords"]
+        return child
+
+    def __call__(self, request: Request) -> Reply:
+        try:
+            child = self._idle.get_nowait()
+        except queue.Empty:
+            child = self._start()
+        answer = child.ask(
+            {"prompt": request.prompt, "cells": dict(request.cells)}, self._endpoint.timeout
+        )
+        self._idle.put(child)
+        if "error" in answer:
+            raise CallFailed(answer["error"][:2000])
+        if len(answer["text"].encode(errors="replace")) > limits.REPLY_BYTES:
+            raise CallFailed(TOO_LONG)
+        return make_reply(answer["text"])
+
+    def close(self) -> None:
+        for child in list(self._children):
+            child.kill()

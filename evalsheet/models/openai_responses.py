@@ -1,0 +1,76 @@
+"""`openai:`, on the Responses API."""
+
+import openai
+
+from evalsheet.models import sdk
+from evalsheet.models.endpoint import Endpoint
+from evalsheet.models.failures import CallFailed
+from evalsheet.models.replies import make_reply, tokens
+from evalsheet.types import Ending, Json, Reply, Request, Usage
+
+_INCOMPLETE: dict[str, Ending] = {"max_output_tokens": "cut_off", "content_filter": "refused"}
+
+
+def body(model: str, request: Request) -> Json:
+    sent: Json = {
+        "model": model,
+        "input": request.prompt,
+        "max_output_tokens": request.max_tokens,
+        "store": False,  # or OpenAI keeps every case for 30 days
+    }
+    if request.system:
+        sent["instructions"] = request.system
+    if request.temperature is not None:
+        sent["temperature"] = request.temperature
+    if request.schema:
+        schema = {"name": "verdict", "schema": request.schema, "strict": True}
+        sent["text"] = {"format": {"type": "json_schema", **schema}}
+    if request.tools:
+        sent["tools"] = [{"type": "function", **tool, "strict": False} for tool in request.tools]
+    return sent
+
+
+def _usage(counts: Json | None) -> Usage | None:
+    if not counts:
+        return None
+    parts = counts.get("input_tokens_details")
+    cache = tokens(parts, "cached_tokens"), tokens(parts, "cache_write_tokens")
+    return Usage(tokens(counts, "input_tokens"), tokens(counts, "output_tokens"), *cache)
+
+
+def parse(data: Json) -> Reply:
+    status = data["status"]
+    why = (data.get("incomplete_details") or {}).get("reason", "")
+    if status != "completed" and why not in _INCOMPLETE:
+        error = data.get("error") or {}
+        passing = error.get("code") in ("server_error", "rate_limit_exceeded")
+        detail = error.get("message") or why or "no reason given"
+        raise CallFailed(f"the response is {status}: {detail}", "busy" if passing else "spoilt")
+    answer: list[Json] = []
+    commentary: list[Json] = []
+    for item in data["output"]:
+        if item["type"] == "message":
+            (commentary if item.get("phase") == "commentary" else answer).extend(item["content"])
+    refused = any(part["type"] == "refusal" for part in answer)
+    calls = [item for item in data["output"] if item["type"] == "function_call"]
+    return make_reply(
+        "".join(part.get("text") or part.get("refusal") or "" for part in answer),
+        _INCOMPLETE.get(why, "refused" if refused else "complete"),
+        _usage(data.get("usage")),
+        aside="".join(part.get("text", "") for part in commentary),
+        tool_calls=[(call["name"], call["arguments"]) for call in calls],
+    )
+
+
+def client(endpoint: Endpoint) -> openai.OpenAI:
+    return openai.OpenAI(api_key=endpoint.key(), **sdk.client_options(endpoint))
+
+
+class OpenAIModel:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._responses = client(endpoint).responses.with_streaming_response
+
+    def __call__(self, request: Request) -> Reply:
+        sent = body(self._endpoint.model, request)
+        return sdk.exchange(openai, self._endpoint, self._responses, sent, parse)

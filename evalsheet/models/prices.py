@@ -1,0 +1,56 @@
+"""What tokens cost. A price that is not known is None, never 0."""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+
+from evalsheet.models.endpoint import Endpoint
+from evalsheet.text import json_line
+from evalsheet.types import Json, Request, Usage
+
+Price = Callable[[Usage], float]
+_PROVIDER_IDS = {"anthropic": "anthropic", "openai": "openai", "gemini": "google"}
+_FRAMING_TOKENS, _TOOL_FRAMING_TOKENS = 32, 1000
+
+
+def most_usage(request: Request, unknown_bytes: int = 0) -> Usage:
+    """No token is shorter than a byte. All input is counted at its dearest, as a cache write."""
+    sent = len((request.system + request.prompt).encode()) + unknown_bytes + _FRAMING_TOKENS
+    if request.schema or request.tools:  # the provider adds instructions of its own
+        sent += (
+            len(json_line([request.schema, list(request.tools)]).encode()) + _TOOL_FRAMING_TOKENS
+        )
+    return Usage(sent, request.max_tokens, cache_write=sent)
+
+
+def _published(endpoint: Endpoint) -> Price | None:
+    import genai_prices
+
+    # Without the provider, a local deepseek-r1 would get the price of the hosted one.
+    provider = _PROVIDER_IDS.get(endpoint.provider)
+    where: Json = {"provider_id": provider} if provider else {"provider_api_url": endpoint.url}
+
+    @lru_cache(maxsize=4096)
+    def price(usage: Usage) -> float:
+        counts = genai_prices.Usage(
+            input_tokens=max(usage.input, usage.cache_read + usage.cache_write),
+            output_tokens=usage.output,
+            cache_read_tokens=usage.cache_read,
+            cache_write_tokens=usage.cache_write,
+        )
+        return float(genai_prices.calc_price(counts, endpoint.model, **where).total_price)
+
+    try:
+        return price if price(Usage(1000, 1000)) else None
+    except LookupError:
+        return None
+
+
+def price_of(endpoint: Endpoint, overrides: Mapping[str, Json] | None) -> Price | None:
+    if not endpoint.is_api:
+        return None
+    if own := (overrides or {}).get(endpoint.name) or (overrides or {}).get(endpoint.model):
+        return lambda usage: float(usage.input * own["input"] + usage.output * own["output"]) / 1e6
+    if endpoint.provider in _PROVIDER_IDS or not endpoint.is_local:
+        return _published(endpoint)
+    on_this_machine = endpoint.provider == "ollama" and not endpoint.model.endswith("cloud")
+    return (lambda usage: 0.0) if on_this_machine else None

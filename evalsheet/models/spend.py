@@ -1,0 +1,111 @@
+"""Counts what is spent, and holds model and judge together under the caps."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from evalsheet.models.failures import CallFailed
+from evalsheet.models.prices import Price, most_usage
+from evalsheet.types import Json, Model, Reply, Request, Usage
+
+
+class Budget:
+    """A request first reserves the most that it could cost, so no number of workers overshoots."""
+
+    def __init__(self, dollars: float | None, calls: int | None) -> None:
+        self.dollars, self.calls = dollars, calls
+        self._spent = self._reserved = 0.0
+        self._sent = self._in_flight = 0
+        self._settled = threading.Condition()
+
+    def reserve(self, most: float, *, wait: bool = True) -> None:
+        if self.dollars is None and self.calls is None:
+            return
+        dollars = math.inf if self.dollars is None else self.dollars
+        with self._settled:
+            # What is in flight usually costs far less than it reserved, which makes room.
+            while (
+                wait
+                and self._in_flight
+                and self._spent + most <= dollars < self._spent + self._reserved + most
+            ):
+                self._settled.wait()
+            if self.calls is not None and self._sent >= self.calls:
+                raise CallFailed(f"budget_exceeded: --max-calls {self.calls} is used up")
+            if self._spent + self._reserved + most > dollars:
+                raise CallFailed(f"budget_exceeded: this call could pass --budget {dollars:g}")
+            self._sent += 1
+            self._in_flight += 1
+            self._reserved += most
+
+    def settle(self, most: float, cost: float) -> None:
+        if self.dollars is None and self.calls is None:
+            return
+        with self._settled:
+            self._in_flight -= 1
+            self._reserved = self._reserved - most if self._in_flight else 0.0
+            self._spent += cost
+            self._settled.notify_all()
+
+
+@dataclass
+class Tally:
+    """One role's spend. Workers only append to these lists, which needs no lock."""
+
+    paid: list[tuple[Usage | None, float | None, float]] = field(default_factory=list)
+    failed: list[str] = field(default_factory=list)
+    cached: list[None] = field(default_factory=list)
+
+    def summary(self) -> Json:
+        usages = [usage for usage, _, _ in self.paid if usage]
+        costs = [cost for _, cost, _ in self.paid]
+        seconds = sorted(seconds for _, _, seconds in self.paid)
+        return {
+            "calls": len(self.paid) + len(self.failed),
+            "failed_calls": len(self.failed),
+            "cached": len(self.cached),
+            "input_tokens": sum(usage.input for usage in usages),
+            "output_tokens": sum(usage.output for usage in usages),
+            "cost": None if None in costs else round(math.fsum(filter(None, costs)), 10),
+            "median_seconds": _percentile(seconds, 0.5),
+            "p95_seconds": _percentile(seconds, 0.95),
+        }
+
+
+def _percentile(ordered: list[float], share: float) -> float | None:
+    return round(ordered[math.ceil(share * len(ordered)) - 1], 4) if ordered else None
+
+
+class Metered:
+    """Sits under the retry loop, so that every request counts against the caps."""
+
+    def __init__(
+        self, connect: Callable[[], tuple[Model, Price | None]], budget: Budget, tally: Tally
+    ) -> None:
+        self._connect, self._budget, self._tally = connect, budget, tally
+
+    def __call__(self, request: Request) -> Reply:
+        model, price = self._connect()
+        most = price(most_usage(request)) if price and self._budget.dollars is not None else 0.0
+        self._budget.reserve(most)
+        charged, started = most, time.monotonic()  # unless we learn better, assume the most
+        try:
+            reply = model(request)
+            seconds = time.monotonic() - started
+            cost = price(reply.usage) if price and reply.usage else None
+            charged = most if cost is None else cost
+        except CallFailed as failure:
+            charged = most if failure.kind in ("timeout", "spoilt") else 0.0
+            if failure.usage:
+                charged = price(failure.usage) if price else most
+                seconds = time.monotonic() - started
+                self._tally.paid.append((failure.usage, charged if price else None, seconds))
+            else:
+                self._tally.failed.append(failure.kind)
+            raise
+        finally:
+            self._budget.settle(most, charged)
+        self._tally.paid.append((reply.usage, cost, seconds))
+        return Reply(reply.text, reply.raw, reply.ending, reply.usage, seconds, cost)

@@ -1,0 +1,176 @@
+"""The SQLite file of paid replies. Trouble with it is a warning, and never loses a reply."""
+
+import json
+import logging
+import sqlite3
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from evalsheet.files import shown
+from evalsheet.types import Reply, Usage
+
+log = logging.getLogger("evalsheet")
+FORMAT = 1
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+_INSERT = "INSERT OR REPLACE INTO replies VALUES (?, ?)"
+_LOCKED_SECONDS = 5
+
+
+def _code(error: Exception) -> int:
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
+
+
+def _encode(reply: Reply) -> str:
+    usage = reply.usage
+    counts = usage and [usage.input, usage.output, usage.cache_read, usage.cache_write]
+    return json.dumps([reply.text, reply.raw, reply.ending, counts, round(reply.seconds, 4)])
+
+
+def _decode(stored: str) -> Reply | None:
+    try:
+        text, raw, ending, counts, seconds = json.loads(stored)
+        return Reply(text, raw, ending, counts and Usage(*counts), seconds, 0.0, cached=True)
+    except (ValueError, TypeError):
+        return None
+
+
+class Store:
+    def __init__(self, path: Path, on_full_disk: Callable[[str], None]) -> None:
+        self._path, self._on_full_disk = path, on_full_disk
+        self._lock = threading.Lock()
+        self._unsaved: dict[str, str] = {}
+        self._writable, self._full = True, False
+        self._db = self._open()
+        self._take_in_rescued()
+
+    def _connect(self, options: str = "") -> sqlite3.Connection:
+        uri = self._path.absolute().as_uri() + options
+        return sqlite3.connect(
+            uri, _LOCKED_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+        )
+
+    def _prepare(self) -> sqlite3.Connection | None:
+        db = self._connect()
+        try:
+            if (found := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+                log.warning(f"{shown(self._path)} is from a later evalsheet, and is left alone.")
+                db.close()
+                return None
+            db.execute("PRAGMA journal_mode = WAL")  # two runs can share it, and kill -9 is safe
+            db.execute("PRAGMA synchronous = NORMAL")
+            if not found:
+                db.execute("CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT)")
+                db.execute(f"PRAGMA user_version = {FORMAT}")
+        except sqlite3.Error:
+            db.close()
+            raise
+        return db
+
+    def _open(self) -> sqlite3.Connection | None:
+        give_up = time.monotonic() + _LOCKED_SECONDS
+        while True:
+            try:
+                return self._prepare()
+            except sqlite3.Error as error:
+                # SQLite does not wait by itself when two runs turn a new file to WAL at once.
+                if _code(error) == sqlite3.SQLITE_BUSY and time.monotonic() < give_up:
+                    time.sleep(0.02)
+                elif _code(error) not in _DAMAGED or not self._set_aside():
+                    self._cannot_write(error)
+                    break
+        with suppress(sqlite3.Error):
+            return self._connect("?immutable=1") if self._path.is_file() else None
+        return None
+
+    def _set_aside(self) -> bool:
+        try:
+            self._path.replace(self._path.with_suffix(".damaged"))
+            for ending in ("-wal", "-shm"):
+                Path(f"{self._path}{ending}").unlink(missing_ok=True)
+        except OSError:
+            return False
+        log.warning(f"The cache {shown(self._path)} was damaged. A new one takes its place.")
+        return True
+
+    def _cannot_write(self, error: sqlite3.Error) -> None:
+        if _code(error) in _NO_ROOM:
+            self._full = True
+            self._on_full_disk(
+                f"The cache cannot be written ({error}), so no more is paid for. "
+                "Make room on the disk."
+            )
+        else:
+            log.warning(f"The cache {shown(self._path)} cannot be written ({error}).")
+        self._writable = False
+
+    def _replace_if_damaged(self, error: sqlite3.Error) -> bool:
+        if self._db and self._writable and _code(error) in _DAMAGED:
+            self._db.close()
+            self._db = self._open() if self._set_aside() else None
+            return True
+        return False
+
+    def get(self, key: str) -> Reply | None:
+        with self._lock:
+            stored = self._unsaved.get(key)
+            if stored is None and self._db:
+                try:
+                    query = self._db.execute("SELECT reply FROM replies WHERE key = ?", (key,))
+                    stored = (query.fetchone() or [None])[0]
+                except sqlite3.Error as error:
+                    if not self._replace_if_damaged(error):
+                        log.warning(f"The cache {shown(self._path)} cannot be read ({error}).")
+        return None if stored is None else _decode(stored)
+
+    def put(self, key: str, reply: Reply) -> None:
+        stored = _encode(reply)
+        with self._lock:
+            try:
+                if self._db and self._writable:
+                    self._db.execute(_INSERT, (key, stored))
+                    return
+            except sqlite3.Error as error:
+                if not self._replace_if_damaged(error):
+                    self._cannot_write(error)
+            self._unsaved[key] = stored
+
+    def _take_in_rescued(self) -> None:
+        for rescued in self._path.parent.glob("rescued-*.json"):
+            with suppress(OSError, ValueError, LookupError, TypeError, sqlite3.Error):
+                saved = json.loads(rescued.read_text())
+                if self._db and saved["format"] == FORMAT:
+                    self._db.executemany(_INSERT, saved["replies"].items())
+                    rescued.unlink()
+
+    def _rescue(self) -> None:
+        """The temporary folder is often on another disk."""
+        try:
+            handle, name = tempfile.mkstemp(".json", "rescued-")
+            with open(handle, "w") as file:
+                json.dump({"format": FORMAT, "replies": self._unsaved}, file)
+        except OSError:
+            log.warning(f"There is no room for {len(self._unsaved)} paid replies. They are lost.")
+        else:
+            log.warning(
+                f"{len(self._unsaved)} paid replies did not fit in the cache. Once there is room, "
+                f"move {name} into {shown(self._path.parent)}, and the next run uses them."
+            )
+
+    def close(self) -> None:
+        with self._lock:
+            if self._db:
+                with suppress(sqlite3.Error):
+                    if self._unsaved:
+                        self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # frees the log's room
+                        self._db.executemany(_INSERT, self._unsaved.items())
+                        self._unsaved.clear()
+                self._db.close()
+                self._db = None
+            if self._unsaved and self._full:
+                self._rescue()
+            self._unsaved.clear()
