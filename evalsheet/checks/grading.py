@@ -1,0 +1,166 @@
+"""Grades one reply against a case's checks, cheapest first."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from pathlib import Path
+
+from evalsheet import limits
+from evalsheet.checks.loading import is_paid, kind_of, load_registry, read_check
+from evalsheet.checks.patterns import last_group
+from evalsheet.checks.reasons import explain
+from evalsheet.checks.registry import Context, Registry, Ungradable
+from evalsheet.checks.structure import select_field
+from evalsheet.errors import InputError, NoVerdict
+from evalsheet.secrets import redact
+from evalsheet.sheets.cases import BadCheck
+from evalsheet.text import as_name, clip, json_line, nfc, quoted, storable
+from evalsheet.types import Case, Check, Reply, Status, Verdict
+
+AskJudge = Callable[[str, str], tuple[int, str]]  # output and rubric in; score and reason out
+_ON_JSON = ("json", "json_schema")
+_METRICS = ("recall@k", "mrr")
+_SLOW_PATTERN = f"a regex ran past its limit of {limits.REGEX_SECONDS:g} s; simplify the pattern"
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """`skip` is a paid check that an earlier failure made pointless."""
+
+    check: Check
+    status: Status
+    reason: str = ""
+    value: float | None = None
+
+
+def deciding(outcomes: list[Outcome]) -> Outcome:
+    """The first check that did not pass, or else the costliest."""
+    return next((o for o in outcomes if o.status in ("fail", "error")), outcomes[-1])
+
+
+class _WatchedRow(Mapping[str, str]):
+    """A cell that a check reads is part of the test, so the gate must learn which those are."""
+
+    def __init__(self, cells: Mapping[str, str], read: set[str]) -> None:
+        self._cells, self._read = cells, read
+
+    def __getitem__(self, column: str) -> str:
+        name = as_name(column)
+        if name in self._cells:
+            self._read.add(name)
+        return self._cells[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._cells)
+
+    def __len__(self) -> int:
+        return len(self._cells)
+
+
+@dataclass
+class Grader:
+    registry: Registry
+    extract: str = ""
+    threshold: int = 4
+    tools_offered: bool = False
+    columns_read: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        by_cost = sorted(self.registry.checks, key=lambda name: self.registry.checks[name].paid)
+        self._cost = {name: rank for rank, name in enumerate(by_cost)}
+
+    def needs_judge(self, case: Case) -> bool:
+        return any(is_paid(self.registry, check) for check in case.checks)
+
+    def grade(self, case: Case, reply: Reply, judge: AskJudge | None = None) -> list[Outcome]:
+        """Every free check runs, since metrics need them. With no judge, paid ones are skipped."""
+        checks = sorted(case.checks, key=lambda c: self._cost[kind_of(self.registry, c.kind).name])
+        outcomes: list[Outcome] = []
+        for check in checks:
+            paid = is_paid(self.registry, check)
+            if paid and (judge is None or any(o.status != "pass" for o in outcomes)):
+                outcomes.append(Outcome(check, "skip"))
+            else:
+                outcomes.append(self._outcome(case, check, reply, judge if paid else None))
+        return outcomes
+
+    def _outcome(self, case: Case, check: Check, reply: Reply, judge: AskJudge | None) -> Outcome:
+        try:
+            verdict = self._verdict(case, check, reply, judge)
+        except Ungradable as lack:
+            is_metric = kind_of(self.registry, check.kind).name in _METRICS
+            verdict = Verdict(False, str(lack), 0.0 if is_metric else None)
+        except NoVerdict as error:
+            return Outcome(check, "error", str(error))
+        except (Exception, SystemExit) as error:
+            slow = isinstance(error, TimeoutError) and "regex" in str(error)
+            crash = f"{check.kind} raised {type(error).__name__}: {clip(redact(str(error)), 300)}"
+            return Outcome(check, "error", _SLOW_PATTERN if slow else storable(crash))
+        reason = storable(str(verdict.reason))
+        if not verdict.passed:
+            reason = f"{check.field}: {reason}" if check.field else reason
+            reason = f"the model refused; {reason}" if reply.ending == "refused" else reason
+        return Outcome(check, "pass" if verdict.passed else "fail", reason, verdict.value)
+
+    def _graded_part(self, check: Check, name: str, reply: Reply) -> str:
+        if reply.ending == "cut_off":
+            raise Ungradable("the reply was cut off by the token limit; raise --max-tokens")
+        text = reply.text
+        about_tools = name == "tool_call" or check.field in ("text", "tool_calls")
+        if self.tools_offered and about_tools and text and '"tool_calls"' not in text:
+            text = json_line({"text": text, "tool_calls": []})  # the model chose to call none
+        if self.extract:
+            part = last_group(self.extract, text if name == "json_schema" else nfc(text))
+            if part is None:
+                raise Ungradable(f"--extract found no match in {quoted(text)}")
+            text = part
+        if check.field:
+            text = select_field(text, check.field, as_json=name in _ON_JSON)
+        return text.strip() if name == "json_schema" else nfc(text.strip())
+
+    def _verdict(self, case: Case, check: Check, reply: Reply, judge: AskJudge | None) -> Verdict:
+        name, negated, arguments = kind_of(self.registry, check.kind)
+        actual = self._graded_part(check, name, reply)
+        if not actual and (negated or judge):
+            raise Ungradable("the reply is empty")
+        schemas = self.registry.schemas if name == "json_schema" else {}
+        context = Context(
+            actual=actual,
+            expected=schemas.get(check.expected, check.expected),
+            input=case.input,
+            row=_WatchedRow(case.cells, self.columns_read),
+            threshold=self.threshold,
+        )
+        if judge:
+            context = replace(context, judge=partial(judge, actual))
+        answer = self.registry.checks[name].function(context, *arguments)
+        verdict = answer if isinstance(answer, Verdict) else Verdict(answer)
+        if type(verdict.passed).__name__ not in ("bool", "bool_"):  # NumPy's counts too
+            raise TypeError(f"return True, False or a Verdict, not {type(verdict.passed).__name__}")
+        value = None if verdict.value is None else float(verdict.value)
+        if value is not None and not abs(value) < float("inf"):
+            raise ValueError(f"a Verdict's value must be a finite number, not {value}")
+        passed = bool(verdict.passed) != negated
+        reason = "" if negated else verdict.reason
+        if not passed and not reason:
+            reason = explain(name, check.expected, actual, negated=negated)
+        return Verdict(passed, reason, value)
+
+
+_registry_once = cache(load_registry)
+
+
+def passes(actual: str, expected: str, kind: str, *, suite: str | Path) -> bool:
+    """Whether a reply passes one free check, graded as a run of the suite in that folder would."""
+    registry = _registry_once(Path(suite))
+    try:
+        check = read_check(registry, Check(kind, expected.strip()))
+    except BadCheck as bad:
+        raise InputError(f"{bad.column}: {bad}") from None
+    case = Case("", 0, "", (check,), "", False, 1, "", {})
+    outcome = deciding(Grader(registry).grade(case, Reply(actual)))
+    if outcome.status == "skip":
+        raise InputError(f"{kind} needs a judge, so only a run can grade it.")
+    if outcome.status == "error":
+        raise NoVerdict(outcome.reason)
+    return outcome.status == "pass"

@@ -1,0 +1,144 @@
+"""Builds a run's registry from assertions.py, and reads the sheet's checks against it."""
+
+import logging
+import re
+import sys
+import traceback
+from functools import lru_cache
+from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
+
+from evalsheet.checks import number, retrieval, schema, structure, tools, words
+from evalsheet.checks.registry import BUILT_IN, Definition, Registry, collecting
+from evalsheet.errors import InputError
+from evalsheet.files import read_text, shown
+from evalsheet.sheets.cases import BadCheck
+from evalsheet.sources import local_modules
+from evalsheet.starter import STARTER
+from evalsheet.text import as_name, nfc, quoted, suggest
+from evalsheet.types import Check
+
+log = logging.getLogger("evalsheet")
+_FAMILIES_BY_COST = [m.__name__ for m in (words, number, structure, retrieval, tools, schema)]
+
+
+def execute(path: Path) -> ModuleType:
+    """Runs a file from its source. Bytecode is dated to the second, and could miss an edit."""
+    module = ModuleType(f"evalsheet_suite_{path.stem}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # dataclasses look their module up
+    exec(compile(read_text(path), path, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def _checks_of(path: Path) -> dict[str, Definition]:
+    folder = path.parent
+    for neighbour in local_modules(path, [folder])[1:]:  # an earlier run may have imported them
+        name = ".".join(neighbour.relative_to(folder).with_suffix("").parts)
+        sys.modules.pop(name.removesuffix(".__init__"), None)
+    sys.path.insert(0, str(folder))
+    wrote_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        with collecting() as found:
+            execute(path)
+    except (Exception, SystemExit) as error:
+        lines = [
+            f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)
+        ]
+        place = shown(path) + (f", line {lines[-1]}" if lines else "")
+        raise InputError(f"{place} failed to load: {type(error).__name__}: {error}") from None
+    finally:
+        sys.dont_write_bytecode = wrote_bytecode
+        sys.path.remove(str(folder))
+    if folder != STARTER and str(folder) not in sys.path:
+        sys.path.append(str(folder))  # for a check that imports its neighbour when it is called
+    return found
+
+
+def load_registry(folder: Path) -> Registry:
+    """The starter's checks and the built-in ones, which the suite's own add to or replace."""
+    folder = folder.resolve()
+    starter = _checks_of(STARTER / "assertions.py")
+    built_in = sorted(
+        BUILT_IN, key=lambda n: _FAMILIES_BY_COST.index(BUILT_IN[n].function.__module__)
+    )
+    checks = starter | {name: BUILT_IN[name] for name in built_in if name not in starter}
+    if folder != STARTER and (folder / "assertions.py").exists():
+        own = _checks_of(folder / "assertions.py")
+        if not own:
+            log.warning('assertions.py registers no check. Put @check("name") above each one.')
+        checks |= own
+    return Registry(folder, checks)
+
+
+class Kind(NamedTuple):
+    """An assertion_type taken apart: `not_recall@5` is (`recall@k`, True, (5,))."""
+
+    name: str
+    negated: bool
+    arguments: tuple[int, ...]
+
+
+@lru_cache(maxsize=1024)
+def _parse_kind(kind: str) -> Kind:
+    name = kind.removeprefix("not_")
+    if match := re.fullmatch(r"recall@([1-9]\d{0,8})", name):
+        return Kind("recall@k", name != kind, (int(match[1]),))
+    return Kind(name, name != kind, ())
+
+
+def kind_of(registry: Registry, kind: str) -> Kind:
+    return Kind(kind, False, ()) if kind in registry.checks else _parse_kind(kind)
+
+
+def is_paid(registry: Registry, check: Check) -> bool:
+    definition = registry.checks.get(check.kind)
+    return definition is not None and definition.paid
+
+
+def _read_schema_file(registry: Registry, name: str) -> None:
+    path = (registry.folder / name.replace("\\", "/")).resolve()
+    if not path.is_relative_to(registry.folder):
+        raise BadCheck("expected", f"{quoted(name)} is outside the suite. Copy the file into it.")
+    try:
+        registry.schemas[name] = read_text(path)
+    except InputError as error:
+        raise BadCheck("expected", str(error)) from None
+
+
+def read_check(registry: Registry, typed: Check) -> Check:
+    """The check in canonical form. Raises BadCheck for one that could not run."""
+    kind = typed.kind if typed.kind in registry.checks else as_name(typed.kind)
+    name, negated, arguments = kind_of(registry, kind)
+    definition = registry.checks.get(name)
+    if name == "recall@k" and not arguments:
+        raise BadCheck("assertion_type", "put a number in place of K, as in recall@5.")
+    if definition is None:
+        known = [("not_" if negated else "") + n.replace("@k", "@5") for n in registry.checks]
+        hint = suggest(kind, known) or f" Use one of: {', '.join(known)}."
+        what = f"{quoted(typed.kind)} is not a check." if kind else "it is blank."
+        raise BadCheck("assertion_type", what + hint)
+    if negated and definition.paid:
+        raise BadCheck("assertion_type", f"{name} cannot be negated. Say so in the rubric.")
+    if not typed.expected:
+        raise BadCheck(
+            "expected",
+            f"it is blank, so {kind} would check nothing. Fill it in, or give a reason in a "
+            "skip column.",
+        )
+    if typed.field and not structure.FIELD.search(typed.field):
+        raise BadCheck("field", f"{quoted(typed.field)} is not a path such as order.id.")
+    value = expected = typed.expected if name == "json_schema" else nfc(typed.expected)
+    if name == "json_schema" and expected.lower().endswith(".json"):
+        if expected not in registry.schemas:
+            _read_schema_file(registry, expected)
+        value = registry.schemas[expected]
+    if definition.validate:
+        try:
+            definition.validate(value)
+        except Exception as error:
+            raise BadCheck(
+                "expected", f"{quoted(expected)} does not suit {kind}: {error}."
+            ) from None
+    return Check(sys.intern(kind), expected, nfc(typed.field))

@@ -1,0 +1,88 @@
+"""What a check is, and how `@check` makes one known."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from evalsheet.errors import NoVerdict
+from evalsheet.text import as_name
+from evalsheet.types import Verdict
+
+
+def _no_judge(rubric: str) -> tuple[int, str]:
+    raise NoVerdict("there is no judge here: only a check with paid=True has one, during a run")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Context:
+    """All that a check is given. `actual` and `expected` are trimmed and NFC-normalised."""
+
+    actual: str
+    expected: str
+    input: str = ""
+    row: Mapping[str, str] = field(default_factory=dict)
+    judge: Callable[[str], tuple[int, str]] = _no_judge  # rubric in; score and reason out
+    threshold: int = 4
+
+
+CheckFunction = Callable[[Context], bool | Verdict]
+F = TypeVar("F", bound=CheckFunction)
+
+
+@dataclass(frozen=True, slots=True)
+class Definition:
+    function: CheckFunction
+    paid: bool
+    validate: Callable[[str], object] | None
+
+
+@dataclass
+class Registry:
+    """The checks of one run, cheapest first."""
+
+    folder: Path
+    checks: dict[str, Definition] = field(default_factory=dict)
+    schemas: dict[str, str] = field(default_factory=dict)  # the text of each schema file in use
+
+
+class Ungradable(Exception):
+    """The reply lacks what the check needs. That fails, even under `not_`."""
+
+
+BUILT_IN: dict[str, Definition] = {}
+_collecting: ContextVar[dict[str, Definition] | None] = ContextVar("checks", default=None)
+
+
+@contextmanager
+def collecting() -> Iterator[dict[str, Definition]]:
+    """Gathers the checks that are defined meanwhile, so that suites never see each other's."""
+    found: dict[str, Definition] = {}
+    token = _collecting.set(found)
+    try:
+        yield found
+    finally:
+        _collecting.reset(token)
+
+
+def check(
+    name: str, *, paid: bool = False, validate: Callable[[str], object] | None = None
+) -> Callable[[F], F]:
+    """Make a function `f(ctx) -> bool | Verdict` the check that the sheet calls `name`.
+
+    A `paid` check may call `ctx.judge`, and runs only while every other check has passed.
+    `validate` is given each `expected` cell before the first call, and raises ValueError.
+    """
+    if not isinstance(name, str):
+        raise TypeError('@check needs a name, as in @check("max_words")')
+
+    def register(function: F) -> F:
+        built_in = function.__module__.startswith("evalsheet.checks.")
+        found = BUILT_IN if built_in else _collecting.get()
+        if found is not None:
+            found[as_name(name)] = Definition(function, paid, validate)
+        return function
+
+    return register

@@ -1,0 +1,85 @@
+"""JSON replies: the `json` check, and the `field` column."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from evalsheet.checks.registry import Context, Ungradable, check
+from evalsheet.text import clip, json_line, nfc, parse_json, quoted
+from evalsheet.types import Verdict
+
+FIELD = re.compile(r"[^.\[\]]+|\[\d+\]")
+
+
+class _Written(float):
+    """A number that remembers its spelling, so that the field 1.10 is not graded as 1.1."""
+
+    spelling: str
+
+    def __new__(cls, spelling: str) -> "_Written":
+        number = super().__new__(cls, spelling)
+        number.spelling = spelling
+        return number
+
+
+def reply_json(text: str, parse_float: Callable[[str], object] | None = None) -> Any:
+    try:
+        return parse_json(text, parse_float=parse_float)
+    except ValueError as error:
+        # The parser's own wording changes between Python versions, and results must not.
+        why = "" if hasattr(error, "lineno") else f" ({clip(str(error))})"
+        raise Ungradable(f"the reply is not JSON{why}: {quoted(text)}") from None
+
+
+def select_field(text: str, path: str, *, as_json: bool) -> str:
+    """One part of a JSON reply: `order.id`, `items.0.sku` or `items[0].sku`."""
+    value = reply_json(text, _Written)
+    for step in FIELD.findall(path):
+        key = step.strip("[]")
+        if isinstance(value, dict) and key in (keys := {nfc(name): name for name in value}):
+            value = value[keys[key]]
+        elif isinstance(value, list) and key.isdecimal() and int(key) < len(value):
+            value = value[int(key)]
+        else:
+            raise Ungradable(f"missing from the reply: {quoted(text)}")
+    if isinstance(value, _Written):
+        return value.spelling
+    return value if isinstance(value, str) and not as_json else json_line(value)
+
+
+def difference(expected: Any, actual: Any, path: str = "") -> str:
+    """The first place where `actual` does not hold `expected`. Extra keys are allowed."""
+    if isinstance(expected, dict) and isinstance(actual, dict):
+        held = {nfc(key): value for key, value in actual.items()}
+        for key, wanted in expected.items():
+            inner = f"{path}.{key}" if path else key
+            if nfc(key) not in held:
+                return f"{inner} is missing"
+            if found := difference(wanted, held[nfc(key)], inner):
+                return found
+        return ""
+    if isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual):
+        for index, wanted in enumerate(expected):
+            if found := difference(wanted, actual[index], f"{path}[{index}]"):
+                return found
+        return ""
+    if isinstance(expected, str) and isinstance(actual, str):
+        same = nfc(expected) == nfc(actual)
+    else:  # Python holds that True == 1, and JSON does not
+        same = expected == actual and isinstance(expected, bool) == isinstance(actual, bool)
+    sides = f"expected {clip(json_line(expected))}, got {clip(json_line(actual))}"
+    return "" if same else f"{path}: {sides}" if path else sides
+
+
+def expected_json(text: str) -> Any:
+    try:
+        return parse_json(text)
+    except ValueError as error:
+        curly = " Its quotes are curly: retype them straight." if re.search("[“”„]", text) else ""
+        raise ValueError(f'it is not JSON ({error}).{curly} Write, say, {{"a": "b"}}') from None
+
+
+@check("json", validate=expected_json)
+def json(ctx: Context) -> Verdict:
+    found = difference(expected_json(ctx.expected), reply_json(ctx.actual))
+    return Verdict(not found, found)

@@ -1,0 +1,1 @@
+"""The judge's prompts, and reading its verdicts."""
