@@ -1,0 +1,58 @@
+"""Test a prompt the way you test code: cases in a spreadsheet, results in git, a gate in CI.
+
+These names are the public API. The modules behind them may change.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from evalsheet.checks.grading import passes
+    from evalsheet.checks.patterns import pattern
+    from evalsheet.checks.registry import Context, check
+    from evalsheet.cli.regress import regress_command
+    from evalsheet.cli.run import run_command
+    from evalsheet.errors import InputError
+    from evalsheet.gate.decide import Decision, decide
+    from evalsheet.suite.gating import Gate
+    from evalsheet.suite.running import Suite
+    from evalsheet.suite.scripts import run
+    from evalsheet.types import Run, Verdict
+
+__all__ = [
+    "Context",
+    "Decision",
+    "Gate",
+    "InputError",
+    "Run",
+    "Suite",
+    "Verdict",
+    "check",
+    "decide",
+    "passes",
+    "pattern",
+    "regress_command",
+    "run",
+    "run_command",
+]
+_HOMES = {
+    "checks.grading": ("passes",),
+    "checks.patterns": ("pattern",),
+    "checks.registry": ("Context", "check"),
+    "cli.regress": ("regress_command",),
+    "cli.run": ("run_command",),
+    "errors": ("InputError",),
+    "gate.decide": ("Decision", "decide"),
+    "suite.gating": ("Gate",),
+    "suite.running": ("Suite",),
+    "suite.scripts": ("run",),
+    "types": ("Run", "Verdict"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Each name is imported on first use, so that a command loads only what it needs."""
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"evalsheet.{home}"), name)
+    raise AttributeError(f"module 'evalsheet' has no attribute {name!r}")

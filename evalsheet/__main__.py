@@ -1,0 +1,3 @@
+from evalsheet.cli.main import main
+
+main()

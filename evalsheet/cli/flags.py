@@ -1,0 +1,47 @@
+"""Turns settings into flags, so that each is defined once."""
+
+import argparse
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from evalsheet.settings import OPTIONS, Settings, flag
+
+Groups = Mapping[str, Sequence[str]]
+
+SUITE = {"What to run": ("tests", "encoding", "prompt", "system", "tools", "extract")}
+MODEL = {
+    "The model": ("model", "base_url", "api_key_env", "max_tokens", "temperature", "body", "header")
+}
+JUDGE = {"The judge": tuple(name for name in OPTIONS if name.startswith("judge"))}
+CALLS = {"Speed and spend": ("workers", "timeout", "rpm", "no_cache", "budget", "max_calls")}
+
+
+def add_common(parser: argparse.ArgumentParser, folder: Path = Path()) -> None:
+    parser.add_argument(
+        "--suite", type=Path, default=folder, metavar="DIR", help="the suite's folder"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object on stdout")
+
+
+def add_settings(parser: argparse.ArgumentParser, *groups: Groups) -> None:
+    """A flag that is not given stays out of the arguments, so that evalsheet.toml can fill it."""
+    defaults = Settings()
+    titles = dict.fromkeys(title for group in groups for title in group)
+    for title in titles:
+        section = parser.add_argument_group(title)
+        for name in (name for group in groups for name in group.get(title, ())):
+            option, default = OPTIONS[name], getattr(defaults, name)
+            how: dict[str, Any] = {"metavar": option.metavar}
+            if option.kind is bool:
+                how = {"action": "store_true"}
+            elif option.kind is list:
+                how["action"] = "append"
+            else:
+                how |= {"type": option.kind, "choices": option.choices or None}
+            text = option.help.replace("%", "%%") + (f" (default: {default})" if default else "")
+            section.add_argument(flag(name), default=argparse.SUPPRESS, help=text, **how)
+
+
+def given(arguments: argparse.Namespace) -> dict[str, object]:
+    return {name: value for name, value in vars(arguments).items() if name in OPTIONS}

@@ -1,0 +1,52 @@
+"""Show one case of the last run: the exact prompt, the raw reply, each check, the baseline."""
+
+import argparse
+import sys
+from contextlib import redirect_stdout
+from dataclasses import asdict
+
+from evalsheet.cli import exits, flags, terminal
+from evalsheet.errors import InputError
+from evalsheet.files import shown
+from evalsheet.gate.baseline import read_baseline
+from evalsheet.reports.case_details import case_lines
+from evalsheet.results import read_run
+from evalsheet.settings import merge, read_keys
+from evalsheet.suite.details import attempts_by_case
+from evalsheet.suite.journal import PARTIAL, Journal
+from evalsheet.text import nfc, quoted, suggest
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("id", metavar="ID", help="the case's id")
+    flags.add_common(parser)
+    flags.add_settings(parser, {"Results": ("out",)})
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    folder, name = arguments.suite.resolve(), nfc(arguments.id.strip())
+    keys = read_keys(folder)
+    outs = [merge(keys, flags.given(arguments)).out]
+    if (
+        "out" not in arguments
+        and Journal(folder, PARTIAL).written_at > Journal(folder, outs[0]).written_at
+    ):
+        outs.insert(0, PARTIAL)
+    for out in outs:
+        run = read_run(folder / out)
+        results = {result.id: result for result in run.results}
+        if name in results:
+            break
+    else:
+        raise InputError(f"The last run has no case {quoted(name)}.{suggest(name, results)}")
+    with redirect_stdout(sys.stderr):
+        attempts = attempts_by_case(folder, keys, out, run, [name])[name]
+    baseline = read_baseline(folder)
+    before = baseline and baseline.entries.get(name)
+    case = asdict(results[name]) | {
+        "source": shown(folder / out),
+        "attempts": attempts,
+        "baseline": before and {"status": before.status, "answer": before.answer},
+    }
+    terminal.say_json(case) if arguments.json else terminal.say(case_lines(case))
+    return exits.OK

@@ -1,0 +1,79 @@
+"""Writing to a terminal, where text from a sheet or a model must stay text."""
+
+import io
+import json
+import logging
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TextIO
+
+from evalsheet.secrets import redact
+
+# Control characters, and the marks that reorder text.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_COLOURS = {
+    "bold red": r"^(BROKE|BLOCK|FAIL|CRITICAL|NEW AND FAILING|DAMAGE|REMOVED|EDITED|WEAK)\b",
+    "bold yellow": r"^(ERROR|NO VERDICT|FLAKY|STILL FAILING|warning)\b",
+    "bold green": r"^(GO|FIXED|ACCEPTED)\b",
+    "bold": r"^(Pass rate|Score): \S+",
+}
+
+
+def prepare() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    log = logging.getLogger("evalsheet")
+    log.handlers, log.propagate = [_Warnings()], False
+
+
+def say(lines: str | Iterable[str], stream: TextIO | None = None) -> None:
+    stream = stream or sys.stdout
+    text = lines if isinstance(lines, str) else "\n".join(lines)
+    text = _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+    if not stream.isatty():
+        print(text, file=stream, flush=True)
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    styled = Text(text)
+    for style, words in _COLOURS.items():
+        styled.highlight_regex(f"(?m){words}", style)
+    Console(file=stream, soft_wrap=True).print(styled)
+
+
+def say_json(value: object) -> None:
+    print(json.dumps(value, indent=2), flush=True)
+
+
+def complain(text: str) -> None:
+    say(redact(text), sys.stderr)
+
+
+class _Warnings(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (message := record.getMessage()) not in self._said:  # many workers meet the same trouble
+            self._said.add(message)
+            complain(f"warning: {message}" if record.levelno >= logging.WARNING else message)
+
+
+@contextmanager
+def progress(total: int) -> Iterator[Callable[[], None]]:
+    """A bar on a terminal, and nothing elsewhere. Gives the function that advances it."""
+    if not sys.stderr.isatty():
+        yield lambda: None
+        return
+    from rich import progress as bars
+    from rich.console import Console
+
+    columns = (bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn())
+    with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("", total=total)
+        yield lambda: bar.advance(task)

@@ -1,0 +1,1 @@
+"""Data in, text out. Nothing here reads a file or prints."""

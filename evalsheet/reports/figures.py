@@ -1,0 +1,52 @@
+"""How numbers are written, alike in every report."""
+
+from collections.abc import Iterator
+
+from evalsheet.text import count
+from evalsheet.types import Json
+
+
+def percent(score: float | None) -> str:
+    """Never 100% with a failure, nor 0% with a pass."""
+    if score is None:
+        return "none"
+    for places in range(5):
+        if (rounded := round(score, places)) == score or 0 < rounded < 100:
+            break
+    return f"{score:.{places}f}%"
+
+
+def dollars(cost: float | None) -> str:
+    if cost is None:
+        return "cost unknown"
+    if 0 < cost < 0.00001:
+        return "under $0.00001"
+    return f"${cost:.2f}" if cost >= 0.1 or not cost else f"${cost:.5f}".rstrip("0")
+
+
+def difference(mean: float, low: float, high: float) -> str:
+    return f"{mean:+.1f} points (95% interval {low:+.1f} to {high:+.1f})"
+
+
+def metric_lines(after: Json, before: Json | None = None) -> Iterator[str]:
+    for name, now in after.items():
+        then = (before or {}).get(name)
+        moved = (
+            f"   was {then['mean']:.3f} (n = {then['n']}), {now['mean'] - then['mean']:+.3f}"
+            if then
+            else ""
+        )
+        yield f"{name} {now['mean']:.3f} (n = {now['n']}){moved}"
+
+
+def spend_line(spend: Json) -> str:
+    parts = [count(spend["calls"], "call")]
+    skipped = spend.get("judge_skipped")
+    if spend["judge_calls"] or skipped:
+        saved = f" ({skipped} skipped after a free check failed)" if skipped else ""
+        parts.append(count(spend["judge_calls"], "judge call") + saved)
+    if failed := sum(role["failed_calls"] for role in spend["spend"].values()):
+        parts.append(f"{failed:,} of them failed")
+    if spend["cached"]:
+        parts.append(f"{spend['cached']:,} from the cache")
+    return ", ".join([*parts, dollars(spend["cost"])])

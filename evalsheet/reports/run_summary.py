@@ -1,0 +1,139 @@
+"""What `run` prints: what changed first, then the score, then the spend."""
+
+from collections.abc import Iterator, Sequence
+
+from evalsheet.gate.decide import under
+from evalsheet.gate.records import Snapshot
+from evalsheet.reports.figures import dollars, metric_lines, percent, spend_line
+from evalsheet.text import clip, count, listed, quoted
+from evalsheet.types import Case, Json, Result, Run
+
+MOST_IN_FULL = 10
+INDENT = " " * 7
+
+
+def case_lines(label: str, result: Result, row: int, was: str | None = None) -> Iterator[str]:
+    yield f"{label:6} {clip(result.id)} (row {row})  {clip(result.input, 70)}"
+    runs = f" (passed {result.passes} of {result.runs} runs)" if result.runs > 1 else ""
+    before = f" (baseline: {quoted(was, 100)})" if was is not None and was != result.actual else ""
+    if len(result.reason) + len(before) > 90 and before:
+        yield f"{INDENT}{clip(result.reason, 240)}{runs}"
+        yield f"{INDENT}{before[2:-1]}"
+    else:
+        yield f"{INDENT}{clip(result.reason, 240)}{runs}{before}"
+
+
+def _changes(run: Run, cases: Sequence[Case], baseline: Snapshot | None) -> Iterator[str]:
+    before = baseline.entries if baseline else {}
+    groups: dict[str, list[tuple[Result, Case]]] = {
+        n: [] for n in ("BROKE", "FAIL", "FIXED", "STILL FAILING")
+    }
+    for result, case in zip(run.results, cases, strict=True):
+        was = before[result.id].status if result.id in before else None
+        if result.status == "fail":
+            label = "BROKE" if was == "pass" else "STILL FAILING" if was == "fail" else "FAIL"
+            groups[label].append((result, case))
+        elif (was, result.status) == ("fail", "pass"):
+            groups["FIXED"].append((result, case))
+    for label, members in groups.items():
+        in_full = MOST_IN_FULL if label in ("BROKE", "FAIL") else 0
+        for result, case in members[:in_full]:
+            yield from case_lines(
+                label, result, case.row, before[result.id].answer if label == "BROKE" else None
+            )
+        if rest := [result.id for result, _ in members[in_full:]]:
+            yield f"{label}  {listed(rest)}"
+    if run.spend["flaky"]:
+        flaky = [
+            f"{r.id} ({r.passes}/{r.runs})"
+            for r in run.results
+            if r.status != "error" and 0 < r.passes < r.runs
+        ]
+        yield f"FLAKY  {listed(flaky)}"
+
+
+def error_lines(results: Sequence[Result]) -> Iterator[str]:
+    """Each cause once, however many cases it struck."""
+    causes: dict[str, list[str]] = {}
+    for result in results:
+        if result.status == "error":
+            causes.setdefault(result.reason, []).append(result.id)
+    for reason, ids in list(causes.items())[:MOST_IN_FULL]:
+        yield f"ERROR  {listed(ids)}"
+        yield INDENT + clip(reason, 600)
+    if rest := [name for ids in list(causes.values())[MOST_IN_FULL:] for name in ids]:
+        yield f"ERROR  {listed(rest)}"
+
+
+def _scores(run: Run, baseline: Snapshot | None, min_score: float | None) -> Iterator[str]:
+    summary = run.summary
+    weighted = any(result.points != 1 for result in run.results if result.status != "skip")
+    graded = summary["total"] - summary["skipped"]
+    parts = [
+        f"{clip(name, 40)} {c['points']:g}/{c['possible']:g}"
+        for name, c in summary["categories"].items()
+        if c["possible"]
+    ]
+    if parts:
+        yield ("Points: " if weighted else "") + "   ".join(parts[:30]) + "   …" * (len(parts) > 30)
+    yield from metric_lines(summary["metrics"], baseline.metrics if baseline else None)
+    if critical := [r for r in run.results if r.critical and r.status != "skip"]:
+        failed = [result.id for result in critical if result.status == "fail"]
+        passed = sum(result.status == "pass" for result in critical)
+        yield f"Critical: {passed}/{len(critical)} passed" + (
+            f"; FAILED {listed(failed)}" if failed else ""
+        )
+    facts = [f"{summary['passed']}/{graded}" + " cases" * weighted]
+    facts += [count(summary["errors"], "error")] if summary["errors"] else []
+    facts += [f"{summary['skipped']} skipped"] if summary["skipped"] else []
+    if summary["interval"]:
+        facts.append("95% interval {:.0f}-{:.0f}%".format(*summary["interval"]))
+    was = f"   baseline {percent(baseline.score)}" if baseline and not summary["partial"] else ""
+    points = f", {summary['points']:g}/{summary['possible']:g} points" if weighted else ""
+    title = "Score" if weighted else "Pass rate"
+    yield f"{title}: {percent(summary['score'])}{points} ({'; '.join(facts)}){was}"
+    if min_score is not None and summary["score"] is not None:
+        side = "is UNDER" if under(summary["score"], min_score) else "reaches"
+        yield f"{summary['score']:.2f} {side} --min-score {min_score:g}"
+
+
+def _spend(run: Run) -> Iterator[str]:
+    summary, spend = run.summary, run.spend
+    if summary["replayed"]:
+        source = (
+            "typed in the sheet"
+            if summary["model"] == "fake"
+            else f"recorded from {summary['model']}"
+        )
+        called = (
+            " Only the judge was live."
+            if summary["judge"] and not summary["judge_replayed"]
+            else ""
+        )
+        yield f"Replayed: no model was called (replies {source}).{called}"
+        if not called:
+            return
+    yield f"{spend_line(spend)}, {spend['seconds']:.1f} s"
+    for role, used in spend["spend"].items():
+        if used["median_seconds"] is not None:
+            tokens = "{input_tokens:,} tokens in, {output_tokens:,} out".format(**used)
+            paid = f"{tokens}, {dollars(used['cost'])}; " if used["input_tokens"] else ""
+            latency = "median {median_seconds:.2f} s, 95th percentile {p95_seconds:.2f} s"
+            yield f"  {role}: {paid}{latency.format(**used)}"
+
+
+def run_lines(
+    run: Run, cases: Sequence[Case], baseline: Snapshot | None, min_score: float | None
+) -> Iterator[str]:
+    if changes := [*_changes(run, cases, baseline), *error_lines(run.results)]:
+        yield from (*changes, "")
+    yield from _scores(run, baseline, min_score)
+    yield from _spend(run)
+
+
+def estimate_line(estimate: Json) -> str:
+    calls = (
+        f"{count(estimate['calls'], 'call')}, up to {count(estimate['judge_calls'], 'judge call')}"
+    )
+    cost = ("" if estimate["cost"] is None else "at most ") + dollars(estimate["cost"])
+    return f"Dry run: {calls}, {estimate['cached']:,} from the cache, {cost}."

@@ -1,0 +1,1 @@
+"""The steps that runner.py and regress.py put together."""

@@ -1,0 +1,71 @@
+"""`--dry-run`: how many calls a run would make, and the most that they could cost."""
+
+from evalsheet.checks.loading import is_paid
+from evalsheet.errors import NoVerdict
+from evalsheet.models.cache import Cached
+from evalsheet.models.calls import Calls
+from evalsheet.models.endpoint import Endpoint
+from evalsheet.models.prices import most_usage
+from evalsheet.suite.plan import Plan
+from evalsheet.types import Json, Model, Reply, Request
+
+_BYTES_A_TOKEN = 6  # generous, for a reply that the judge will read and that is not written yet
+
+
+class _Counter:
+    def __init__(self, endpoint: Endpoint, model: Model, calls: Calls) -> None:
+        self._model, self._endpoint, self._price = model, endpoint, calls.price(endpoint)
+        self._seen: set[str] = set()
+        self.calls = self.cached = 0
+        self.cost: float | None = 0.0
+
+    def look_up(self, request: Request) -> Reply | None:
+        """The reply, if it can be had for nothing."""
+        if self._endpoint.provider in ("fake", "column"):
+            try:
+                return self._model(request)
+            except NoVerdict:
+                return None
+        if isinstance(self._model, Cached):
+            key = self._model.key(request)
+            if (reply := self._model.stored(key)) or key in self._seen:
+                self.cached += 1
+                return reply
+            self._seen.add(key)
+        self.add_call(request)
+        return None
+
+    def add_call(self, request: Request, unknown_bytes: int = 0) -> None:
+        if self._endpoint.provider != "fake":
+            self.calls += 1
+            if self._price is None or self.cost is None:
+                self.cost = None
+            else:
+                self.cost += self._price(most_usage(request, unknown_bytes))
+
+
+def estimate(plan: Plan, calls: Calls) -> Json:
+    inputs = plan.inputs
+    model, judge = _Counter(plan.endpoint, plan.model, calls), None
+    if plan.judge_endpoint and plan.judge:
+        judge = _Counter(plan.judge_endpoint, plan.judge, calls)
+    for job in plan.jobs():
+        reply = model.look_up(plan.request(job))
+        if judge and reply:
+            for request in plan.judge_requests(job, reply):
+                judge.look_up(request)
+        elif judge:
+            for check in job.case.checks:
+                if is_paid(inputs.grader.registry, check):
+                    request = inputs.judge.request(job.case.input, "", check.expected)
+                    judge.add_call(request, _BYTES_A_TOKEN * inputs.settings.max_tokens)
+    judge_cost = judge.cost if judge else 0.0
+    # Twice the judge, because a verdict that cannot be read is asked for once more.
+    most = None if model.cost is None or judge_cost is None else model.cost + 2 * judge_cost
+    return {
+        "dry_run": True,
+        "calls": model.calls,
+        "judge_calls": judge.calls if judge else 0,
+        "cached": model.cached + (judge.cached if judge else 0),
+        "cost": most and round(most, 10),
+    }

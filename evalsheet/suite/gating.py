@@ -1,0 +1,204 @@
+"""The steps of the gate: load results that are fresh, load the baseline, ask again, accept."""
+
+import os
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from evalsheet import git
+from evalsheet.errors import InputError, NoVerdict, Problems
+from evalsheet.gate import confirm
+from evalsheet.gate.acceptance import accept, honour
+from evalsheet.gate.baseline import FILE as BASELINE
+from evalsheet.gate.baseline import parse_baseline, read_baseline, write_baseline
+from evalsheet.gate.decide import Decision
+from evalsheet.gate.records import Entry, Snapshot, test_of
+from evalsheet.models.calls import Calls
+from evalsheet.results import read_run
+from evalsheet.settings import FILE, Settings, flag, merge, parse_keys, read_keys
+from evalsheet.stats import Counts
+from evalsheet.suite import fingerprints
+from evalsheet.suite.attempts import Job
+from evalsheet.suite.inputs import Inputs, load_inputs
+from evalsheet.suite.journal import Journal
+from evalsheet.suite.plan import make_plan
+from evalsheet.suite.running import ask_model, grade
+from evalsheet.text import listed
+from evalsheet.types import Json, Run
+
+_RULES = ("policy", "tolerance", "min_score", "confirm", "committed")
+_OF_ONE_RUN = ("record", "only", "batch", "out")
+
+
+def _stale(why: str) -> InputError:
+    return InputError(f"The results are stale: {why}. Run the suite again.")
+
+
+def fresh_inputs(folder: Path, keys: Json, run: Run) -> Inputs:
+    """The suite as the run read it. Raises InputError if any of that has changed since."""
+    summary, problems = run.summary, Problems()
+    if summary["partial"]:
+        raise InputError("These results are of part of the suite, or of another sheet. Run it all.")
+    stored = summary["fingerprints"]
+    try:
+        inputs = load_inputs(folder, merge({}, summary["settings"]), problems)
+        problems.raise_if_any()
+        now = {
+            **fingerprints.of_inputs(inputs, keys, summary["test_columns"]),
+            **fingerprints.model_files(folder, inputs.settings),
+            **fingerprints.grading(inputs, summary["judge"]),
+        }
+    except InputError as error:
+        raise InputError(
+            "The results are stale: the suite no longer loads.", *error.problems
+        ) from None
+    then = {**stored, **stored["model files"], **stored["grading"]}
+    changed = [name for name in (*now, *stored["model files"]) if now.get(name) != then.get(name)]
+    if changed:
+        raise _stale(f"{listed(list(dict.fromkeys(changed)))} changed since the run")
+    return inputs
+
+
+def snapshot_of(run: Run, inputs: Inputs) -> Snapshot:
+    summary, results = run.summary, {result.id: result for result in run.results}
+    entries = {}
+    for case in inputs.cases:
+        result = results[case.id]
+        typed = summary["replayed"] and bool(case.cells.get("fake_reply", "").strip())
+        test = test_of(case, summary["test_columns"], typed=typed)
+        entries[case.id] = Entry(
+            test, result.status, Counts(result.passes, result.runs), result.actual
+        )
+    return Snapshot(
+        entries,
+        summary["model"],
+        summary["replayed"],
+        summary["judge_replayed"],
+        summary["fingerprints"]["grading"],
+        summary["metrics"],
+        cases=inputs.cases,
+    )
+
+
+@dataclass
+class Review:
+    """What the gate stands on. Users' scripts see only the Gate that wraps it."""
+
+    folder: Path
+    keys: Json
+    flags: Mapping[str, object]
+    settings: Settings
+    commit: str  # of --against, if given
+    run: Run
+    run_flags: Json | None  # None if the results were not made in this checkout
+    spend: Json = field(default_factory=dict)  # of --confirm
+
+
+def open_review(folder: Path, flags: Mapping[str, object]) -> Review:
+    keys = read_keys(folder := folder.resolve())
+    settings, commit = merge(keys, flags), ""
+    if settings.reason and not settings.update:
+        raise InputError("--reason goes with --update.")
+    if settings.against:  # a branch must not be able to loosen its own gate
+        commit = git.resolve_commit(folder, settings.against)
+        theirs = parse_keys(
+            git.read_at(folder, commit, FILE) or "", f"{FILE} at {settings.against}"
+        )
+        rules = {name: value for name, value in theirs.items() if name in _RULES}
+        settings = merge({k: v for k, v in keys.items() if k not in _RULES} | rules, flags)
+    journal = Journal(folder, settings.out)
+    if journal.unfinished:
+        raise _stale("a later run started and did not finish")
+    run = read_run(folder / settings.out)
+    run_flags = journal.flags_of(run)
+    in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
+    if run_flags is None and in_ci and not settings.committed:
+        raise InputError(
+            "These results were not made in this checkout, and CI is set. Run the suite first, "
+            "or pass --committed to gate the committed results."
+        )
+    return Review(folder, keys, flags, settings, commit, run, run_flags)
+
+
+class Gate:
+    """The last results and the baseline, ready to compare."""
+
+    def __init__(self, review: Review) -> None:
+        self._review = review
+        self.rules = review.settings
+
+    def results(self) -> Snapshot:
+        """Exit 2 if they are stale."""
+        review = self._review
+        return snapshot_of(review.run, fresh_inputs(review.folder, review.keys, review.run))
+
+    def baseline(self) -> Snapshot:
+        """With --against, that commit's, moved on by what this branch accepted with a reason."""
+        review, summary = self._review, self._review.run.summary
+        baseline = read_baseline(review.folder)
+        if review.commit:
+            place = f"{BASELINE} at {self.rules.against}"
+            if (text := git.read_at(review.folder, review.commit, BASELINE)) is None:
+                raise InputError(f"There is no {place}. Merge a first baseline there.")
+            baseline = honour(parse_baseline(text, place), baseline)
+        if baseline is None:
+            if self.rules.update:
+                return Snapshot({}, summary["model"])
+            raise InputError(
+                f"There is no {BASELINE} to compare with. If the results are right, accept them: "
+                "evalsheet regress --update"
+            )
+        # Typed replies in place of a replay's are edits, and the gate names them one by one.
+        typed_over_replay = summary["model"] == "fake" and baseline.replayed
+        other_model = baseline.model not in (summary["model"], "fake") and not typed_over_replay
+        if summary["replayed"] and other_model and not self.rules.reason.strip():
+            raise InputError(
+                f"These results are a replay of {summary['model']}, and the baseline is from "
+                f"{baseline.model}. Run with --model {baseline.model}, or accept the change of "
+                'model with --update --reason "why".'
+            )
+        return baseline
+
+    def ask_again(self, results: Snapshot, baseline: Snapshot) -> confirm.Samples | None:
+        """With --confirm, fresh samples of the steady cases that dropped. Otherwise None."""
+        if not self.rules.confirm or self.rules.update:
+            return None
+        needed = confirm.plan(results, baseline)
+        if not needed or any(entry.status == "error" for entry in results.entries.values()):
+            return {}
+        settings = self._settings_of_last_run(list(needed))
+        with Calls(self._review.folder, settings, use_cache=False) as calls:
+            plan = make_plan(self._review.folder, settings, calls)
+            jobs = [Job(case, n) for case in plan.cases for n in range(needed.get(case.id, 0))]
+            with ThreadPoolExecutor(settings.workers) as pool:
+                attempts = list(pool.map(lambda job: grade(plan, job, ask_model(plan, job)), jobs))
+            self._review.spend = calls.spend()
+        passes = dict.fromkeys(needed, 0)
+        for attempt in attempts:
+            if attempt.status == "error":
+                reason = next(o.reason for o in attempt.outcomes if o.status == "error")
+                raise NoVerdict(
+                    f"No verdict: {attempt.job.case.id} could not be asked again: {reason}"
+                )
+            passes[attempt.job.case.id] += attempt.status == "pass"
+        return {name: Counts(passes[name], needed[name]) for name in needed}
+
+    def _settings_of_last_run(self, only: list[str]) -> Settings:
+        review = self._review
+        last = {k: v for k, v in (review.run_flags or {}).items() if k not in _OF_ONE_RUN}
+        if lost := [name for name, value in last.items() if value is None]:
+            raise InputError(f"--confirm cannot repeat {flag(lost[0])}: put its URL in {FILE}.")
+        given = review.run.summary["settings"] | review.keys | last
+        return replace(merge(given, review.flags), only=only, repeat=1, batch=False)
+
+
+def update_baseline(review: Review, decision: Decision) -> None:
+    """Raises InputError if the gate would block and there is no reason."""
+    old, reason = decision.baseline, review.settings.reason.strip()
+    if decision.blocks and old.entries and not reason:
+        raise InputError(
+            *(f"The gate would block: {block}." for block in decision.blocks),
+            'To accept that, say why: --update --reason "…"',
+        )
+    write_baseline(review.folder, accept(decision.results, old if old.entries else None, reason))

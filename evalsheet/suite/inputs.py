@@ -1,0 +1,100 @@
+"""Everything that a run reads, loaded and validated before the first call."""
+
+import logging
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from evalsheet.checks.grading import Grader
+from evalsheet.checks.loading import load_registry, read_check
+from evalsheet.checks.patterns import pattern
+from evalsheet.errors import InputError, Problems
+from evalsheet.files import read_text, shown
+from evalsheet.judge.rubric import RubricJudge
+from evalsheet.models.endpoint import split_spec
+from evalsheet.models.tools import read_tools
+from evalsheet.settings import Settings
+from evalsheet.sheets.cases import REQUIRED, CaseReader, find_sheet, require_columns
+from evalsheet.sheets.table import Table, read_table
+from evalsheet.template import Template
+from evalsheet.text import listed, nfc, quoted
+from evalsheet.types import Case, Json
+
+log = logging.getLogger("evalsheet")
+DEFAULT_PROMPT = "prompts/v1.txt"
+_NEED_NO_PROMPT = ("column", "python", "http")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    folder: Path
+    settings: Settings
+    sheet: Path
+    table: Table
+    cases: Sequence[Case]
+    prompt: Template
+    system: Template
+    tools: Sequence[Json]
+    grader: Grader
+    judge: RubricJudge
+
+
+def _prompt(folder: Path, settings: Settings, columns: Collection[str]) -> Template:
+    path = folder / (settings.prompt or DEFAULT_PROMPT)
+    if not settings.prompt and not path.exists():
+        if split_spec(settings.model)[0] in _NEED_NO_PROMPT:
+            return Template("{input}", columns, DEFAULT_PROMPT)
+        raise InputError(
+            f"There is no {shown(path)}. Write your prompt there, with {{input}} where each case "
+            "goes, or name another file with --prompt."
+        )
+    return _template(path, columns)
+
+
+def _template(path: Path, columns: Collection[str]) -> Template:
+    # Editors add or drop the last line end unasked, and that should cost no calls.
+    return Template(nfc(read_text(path)).rstrip("\n"), columns, shown(path))
+
+
+def _check_extract(text: str) -> None:
+    try:
+        groups = pattern(text).groups
+    except ValueError as error:
+        raise InputError(f"--extract: {quoted(text)} is not a regex: {error}.") from None
+    if not groups:
+        raise InputError(f"--extract: {quoted(text)} has no group. Put ( ) round the answer.")
+
+
+def load_inputs(folder: Path, settings: Settings, problems: Problems) -> Inputs:
+    """Adds what is wrong to `problems`, and raises them all if it cannot go on."""
+    try:
+        sheet = find_sheet(folder, settings.tests)
+        table = read_table(sheet, REQUIRED, settings.encoding)
+        require_columns(table)
+        registry = load_registry(folder)
+        judge = RubricJudge(folder, settings)
+    except InputError as error:
+        raise InputError(*problems, *error.problems) from None
+
+    reader = CaseReader(table, partial(read_check, registry))
+    cases = reader.read()
+    problems += reader.problems
+    prompt = system = Template("", (), "")
+    tools: list[Json] = []
+    with problems:
+        prompt = _prompt(folder, settings, table.columns)
+        if settings.system:
+            system = _template(folder / settings.system, table.columns)
+        if not system.columns:
+            prompt.require_a_column(shown(folder / (settings.prompt or DEFAULT_PROMPT)))
+    with problems:
+        tools = read_tools(folder / settings.tools) if settings.tools else []
+    with problems:
+        if settings.extract:
+            _check_extract(settings.extract)
+    blank = [case.id for case in cases if not case.skip and not case.input.strip()]
+    if blank and "input" in prompt.columns:
+        log.warning(f"{table.name}: the input is blank in {listed(blank)}.")
+    grader = Grader(registry, settings.extract, settings.judge_threshold, bool(tools))
+    return Inputs(folder, settings, sheet, table, cases, prompt, system, tools, grader, judge)

@@ -1,0 +1,191 @@
+"""The steps of a run: `jobs`, `call`, `score` and `save`."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from evalsheet.errors import InputError, NoVerdict
+from evalsheet.models.calls import INTERRUPTED, Calls
+from evalsheet.models.fake import FakeModel, record
+from evalsheet.results import summarise, write_run
+from evalsheet.secrets import redact
+from evalsheet.settings import merge, read_keys
+from evalsheet.sheets.cases import find_sheet
+from evalsheet.suite import fingerprints
+from evalsheet.suite.attempts import Attempt, Job, Judging, failed_attempt, result_of
+from evalsheet.suite.journal import PARTIAL, Journal
+from evalsheet.suite.plan import Plan, make_plan
+from evalsheet.text import storable
+from evalsheet.types import Json, Reply, Request, Run
+
+
+def ask_model(plan: Plan, job: Job) -> Reply | NoVerdict:
+    try:
+        return plan.model(plan.request(job))
+    except NoVerdict as failure:
+        return NoVerdict(str(failure))  # without its traceback, which would hold every frame
+    except Exception as error:  # one case must never lose the others
+        return NoVerdict(storable(redact(f"{type(error).__name__}: {error}")))
+
+
+def grade(plan: Plan, job: Job, reply: Reply | NoVerdict) -> Attempt:
+    if isinstance(reply, NoVerdict):
+        return failed_attempt(job, str(reply))
+    judgings: list[Judging] = []
+
+    def judge_and_keep(request: Request) -> Reply:
+        assert plan.judge
+        judgings[-1].replies.append(plan.judge(request))
+        return judgings[-1].replies[-1]
+
+    def ask_judge(output: str, rubric: str) -> tuple[int, str]:
+        request = plan.inputs.judge.request(job.case.input, output, rubric, job.repeat)
+        judgings.append(judging := Judging(request, output, rubric, []))
+        judging.score, judging.reason = plan.inputs.judge.ask(judge_and_keep, request)
+        return judging.score, judging.reason
+
+    outcomes = plan.inputs.grader.grade(job.case, reply, ask_judge)
+    return Attempt(job, reply, outcomes, judgings or ())
+
+
+@dataclass
+class Setup:
+    """What a run stands on. Users' scripts see only the Suite that wraps it."""
+
+    plan: Plan
+    calls: Calls
+    keys: Json
+    flags: Mapping[str, object]
+    out: str
+    partial: bool
+    on_scored: Callable[[], None] = lambda: None
+
+
+class Suite:
+    """A validated suite, ready to run."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._plan = setup, setup.plan
+        inputs = setup.plan.inputs
+        self.workers = inputs.settings.workers
+        self._started = time.monotonic()
+        # Read now, so that a file which is edited during the run makes the results stale.
+        self._model_files = fingerprints.model_files(inputs.folder, inputs.settings)
+        self._grading = fingerprints.grading(inputs, inputs.settings.judge)
+
+    def jobs(self) -> list[Job]:
+        """One for each case and repeat."""
+        return self._plan.jobs()
+
+    def call(self, job: Job) -> Reply | NoVerdict:
+        """The model's reply, or why there is none. It never raises."""
+        return ask_model(self._plan, job)
+
+    def score(self, job: Job, reply: Reply | NoVerdict) -> Attempt:
+        """Runs the case's checks, cheapest first."""
+        attempt = grade(self._plan, job, reply)
+        self._setup.on_scored()
+        return attempt
+
+    def save(self, attempts: Iterable[Attempt]) -> Run:
+        """Writes the results. A job with no attempt is an error, never left out."""
+        if self._setup.calls.halt.reason == INTERRUPTED:
+            raise KeyboardInterrupt
+        plan, settings = self._plan, self._plan.inputs.settings
+        given = {(attempt.job.case.id, attempt.job.repeat): attempt for attempt in attempts}
+        by_case: dict[str, list[Attempt]] = {case.id: [] for case in plan.cases}
+        for job in plan.jobs():
+            attempt = given.get((job.case.id, job.repeat))
+            by_case[job.case.id].append(attempt or failed_attempt(job, "the runner left this out"))
+        ordered = [attempt for of_case in by_case.values() for attempt in of_case]
+        if settings.record:
+            self._record(ordered)
+        results = [result_of(case, by_case[case.id]) for case in plan.cases]
+        summary = summarise(results, _metrics(ordered)) | self._what_was_run()
+        spend = self._setup.calls.spend() | {
+            "judge_skipped": sum(o.status == "skip" for a in ordered for o in a.outcomes),
+            "flaky": [r.id for r in results if r.status != "error" and 0 < r.passes < r.runs],
+            "seconds": round(time.monotonic() - self._started, 2),
+        }
+        run = Run(results, summary, spend)
+        write_run(plan.inputs.folder / self._setup.out, run, settings.results_separator)
+        Journal(plan.inputs.folder, self._setup.out).finish(
+            run, self._setup.flags, ordered, plan.request
+        )
+        return run
+
+    def _what_was_run(self) -> Json:
+        plan, inputs = self._plan, self._plan.inputs
+        judge = plan.judge_endpoint and plan.judge_endpoint.name
+        if isinstance(plan.judge, FakeModel):
+            judge = plan.judge.name
+        columns = fingerprints.test_columns(
+            inputs, [*plan.cell_columns, *inputs.grader.columns_read]
+        )
+        return {
+            "model": plan.model.name if isinstance(plan.model, FakeModel) else plan.endpoint.name,
+            "replayed": isinstance(plan.model, FakeModel),
+            "judge": judge,
+            "judge_replayed": isinstance(plan.judge, FakeModel),
+            "partial": self._setup.partial,
+            "settings": fingerprints.tracked_settings(inputs.folder, inputs.settings),
+            "test_columns": columns,
+            "fingerprints": {
+                **fingerprints.of_inputs(inputs, self._setup.keys, columns),
+                "model files": self._model_files,
+                "grading": self._grading | ({"judge": judge} if judge else {}),
+            },
+        }
+
+    def _record(self, attempts: list[Attempt]) -> None:
+        plan, inputs = self._plan, self._plan.inputs
+        exchanges: list[tuple[str, Request, Reply]] = []
+        if not isinstance(plan.model, FakeModel):
+            exchanges += (
+                (plan.endpoint.name, plan.request(a.job), a.reply) for a in attempts if a.reply
+            )
+        if plan.judge_endpoint and not isinstance(plan.judge, FakeModel):
+            read = (j for attempt in attempts for j in attempt.judgings if j.score is not None)
+            exchanges += ((plan.judge_endpoint.name, j.request, j.replies[-1]) for j in read)
+        record(inputs.folder / inputs.settings.record, exchanges)
+        if isinstance(plan.model, FakeModel):  # it may have just added to the file that it replays
+            self._model_files = fingerprints.model_files(inputs.folder, inputs.settings)
+
+
+def _metrics(attempts: Iterable[Attempt]) -> dict[str, list[float]]:
+    metrics: dict[str, list[float]] = {}
+    for attempt in attempts:
+        for outcome in attempt.outcomes:
+            if outcome.value is not None and not outcome.check.kind.startswith("not_"):
+                metrics.setdefault(outcome.check.kind, []).append(outcome.value)
+    return metrics
+
+
+def _is_partial(folder: Path, keys: Json, flags: Mapping[str, object]) -> bool:
+    if flags.get("only") or not flags.get("tests"):
+        return bool(flags.get("only"))
+    try:
+        own = find_sheet(folder, keys.get("tests", ""))
+    except InputError:  # the suite has no sheet of its own, so this one is it
+        return False
+    return own.resolve() != (folder / str(flags["tests"])).resolve()
+
+
+@contextmanager
+def set_up(folder: Path, flags: Mapping[str, object]) -> Iterator[Setup]:
+    """Raises InputError, with every problem, before anything is paid for."""
+    keys = read_keys(folder := folder.resolve())
+    partial, tracked = _is_partial(folder, keys, flags), keys.get("out", "results")
+    out = str(flags.get("out", tracked))
+    if partial and (folder / out).resolve() == (folder / tracked).resolve():
+        out = PARTIAL
+    if not flags.get("dry_run") and (folder / out).is_dir():
+        Journal(folder, out).start()  # from here on, the gate refuses the earlier results
+    settings = merge(keys, flags)
+    if (folder / out).is_file():
+        raise InputError(f"--out: {out} is a file. Name a folder for results.csv and summary.json.")
+    with Calls(folder, settings) as calls:
+        plan = make_plan(folder, settings, calls, calling=not settings.dry_run)
+        yield Setup(plan, calls, keys, flags, out, partial)

@@ -1,0 +1,138 @@
+"""Drives the real command line on a suite in a temporary folder."""
+
+import csv
+import json
+import os
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+KEY = "sk-made-up-for-tests-0123456789"
+HEADER = "id,input,expected,assertion_type,category,fake_reply"
+_INHERITED_BUT_UNWANTED = re.compile(
+    r"^(CI|OPENAI_|ANTHROPIC_|GEMINI_|GOOGLE_|OLLAMA_|GIT_)|_PROXY$"
+)
+
+
+def require(found, what):
+    """Skips a test that needs a program which is absent. In CI that is a failure instead."""
+    if not found:
+        (pytest.fail if os.environ.get("EVALSHEET_REQUIRE_ALL") else pytest.skip)(f"needs {what}")
+    return found
+
+
+def environment(**extra):
+    """No real key, provider or proxy can be reached from a test."""
+    kept = {k: v for k, v in os.environ.items() if not _INHERITED_BUT_UNWANTED.search(k.upper())}
+    nowhere = "http://127.0.0.1:9"
+    return {
+        **kept,
+        "OPENAI_API_KEY": KEY,
+        "ANTHROPIC_API_KEY": KEY,
+        "OPENAI_BASE_URL": nowhere,
+        "ANTHROPIC_BASE_URL": nowhere,
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        **{f"GIT_{who}_NAME": "Test" for who in ("AUTHOR", "COMMITTER")},
+        **{f"GIT_{who}_EMAIL": "test@example.com" for who in ("AUTHOR", "COMMITTER")},
+        **extra,
+    }
+
+
+@dataclass
+class Done:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def text(self):
+        return self.out + self.err
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+class Folder:
+    """`suite("run", "--json", code=0)` runs evalsheet there, and asserts the exit code."""
+
+    def __init__(self, path):
+        self.path = path
+        path.mkdir(parents=True, exist_ok=True)
+
+    def __truediv__(self, name):
+        return self.path / name
+
+    def __call__(self, *arguments, code=0, env=None):
+        return self.python("-m", "evalsheet", *arguments, code=code, env=env)
+
+    def python(self, *arguments, code=0, env=None):
+        ran = subprocess.run(
+            [sys.executable, *map(str, arguments)],
+            cwd=self.path,
+            env=environment(**(env or {})),
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=300,
+        )
+        done = Done(ran.returncode, ran.stdout, ran.stderr)
+        assert code is None or done.code == code, done.text
+        assert "Traceback" not in done.err or code == 3, done.err
+        return done
+
+    def start(self, *arguments, **options):
+        command = [sys.executable, "-m", "evalsheet", *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(
+            command, cwd=self.path, env=environment(), text=True, **pipes, **options
+        )
+
+    def git(self, *arguments):
+        command = ["git", *map(str, arguments)]
+        return subprocess.check_output(command, cwd=self.path, env=environment(), text=True)
+
+    def commit(self, message="change"):
+        if not any((folder / ".git").exists() for folder in (self.path, self.path.parent)):
+            self.git("init", "-q", "-b", "main")
+        self.git("add", "-A")
+        self.git("commit", "-q", "--allow-empty", "-m", message)
+
+    def write(self, name, text):
+        (self / name).parent.mkdir(parents=True, exist_ok=True)
+        (self / name).write_bytes(text.encode() if isinstance(text, str) else text)
+
+    def read(self, name):
+        return (self / name).read_text(encoding="utf-8-sig")
+
+    def edit(self, name, old, new):
+        text = (self / name).read_bytes().decode()
+        assert old in text
+        self.write(name, text.replace(old, new))
+
+    def sheet(self, *rows, header=HEADER):
+        """A row is a line of CSV, or a list of cells."""
+        with (self / "tests.csv").open("w", encoding="utf-8", newline="") as file:
+            for row in (header, *rows):
+                if isinstance(row, str):
+                    file.write(row + "\n")
+                else:
+                    csv.writer(file, lineterminator="\n").writerow(row)
+
+    def results(self, out="results"):
+        csv.field_size_limit(10**8)
+        with (self / out / "results.csv").open(encoding="utf-8-sig", newline="") as file:
+            return {row["id"]: row for row in csv.DictReader(file)}
+
+    def statuses(self):
+        return {name: row["status"] for name, row in self.results().items()}
+
+    def accept(self, *run_flags):
+        """Runs, and makes that the first baseline."""
+        self("run", *run_flags)
+        self("regress", "--update")
