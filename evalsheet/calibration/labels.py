@@ -1,0 +1,69 @@
+"""Reads a sheet of people's labels: of single outputs, or of pairs."""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from evalsheet.errors import InputError
+from evalsheet.sheets.table import Row, Table, read_table
+from evalsheet.text import count, listed, nfc, quoted
+
+log = logging.getLogger("evalsheet")
+COLUMNS = {
+    "rubric": ("id", "input", "output", "rubric", "human"),
+    "pairwise": ("id", "input", "output_a", "output_b", "human"),
+}
+SCORES = ("1", "2", "3", "4", "5")
+_LABELS = {
+    "rubric": {label: label for label in (*SCORES, "pass", "fail")},
+    "pairwise": {"a": "A", "b": "B", "tie": "tie"},
+}
+_ALLOWED = {"rubric": "1 to 5, pass or fail", "pairwise": "A, B or tie"}
+
+
+@dataclass(frozen=True)
+class Labels:
+    name: str
+    kind: str  # rubric or pairwise
+    rows: Sequence[Row]  # the labelled ones, trimmed as a run trims, with `human` spelt one way
+    unlabelled: int
+
+
+def _kind(table: Table) -> str:
+    kind = "pairwise" if {"output_a", "output_b"} & set(table.columns) else "rubric"
+    if missing := [name for name in COLUMNS[kind] if name not in table.columns]:
+        shapes = " or, for pairs, ".join(",".join(columns) for columns in COLUMNS.values())
+        raise InputError(f"{table.name}: the header has no {listed(missing)}. It needs {shapes}.")
+    return kind
+
+
+def read_labels(path: Path, encoding: str) -> Labels:
+    table = read_table(path, dict.fromkeys([*COLUMNS["rubric"], *COLUMNS["pairwise"]]), encoding)
+    kind, problems = _kind(table), list(table.problems)
+    rows: list[Row] = []
+    first_rows: dict[str, int] = {}
+    for row in table.rows:
+        cells = {name: nfc(row.cells[name].strip()) for name in COLUMNS[kind]}
+        if not cells["human"]:
+            continue
+        label = _LABELS[kind].get(re.sub(r"(?<=\d)[.,]0+$", "", cells["human"].lower()), "")
+        wrong = {}
+        if not cells["id"]:
+            wrong["id"] = "it is blank. Give the row a name."
+        elif (first := first_rows.setdefault(cells["id"], row.number)) != row.number:
+            wrong["id"] = f"{quoted(cells['id'])} is the id of row {first} too. Rename one."
+        if cells.get("rubric") == "":
+            wrong["rubric"] = "it is blank. Say what the output must do."
+        if not label:
+            wrong["human"] = f"{quoted(cells['human'])} is not a label. Write {_ALLOWED[kind]}."
+        problems += [f"{table.place(row.number, name)}: {why}" for name, why in wrong.items()]
+        rows.append(Row(row.number, cells | {"human": label}))
+    if not rows and not problems:
+        problems.append(f"{table.name} has no labels. Fill the human column with {_ALLOWED[kind]}.")
+    if problems:
+        raise InputError(*problems)
+    if unlabelled := len(table.rows) - len(rows):
+        log.warning(f"{table.name}: left out {count(unlabelled, 'row')} with no label yet.")
+    return Labels(table.name, kind, rows, unlabelled)

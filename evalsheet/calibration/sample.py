@@ -1,0 +1,63 @@
+"""Writes a sheet to label, from what the judge saw in the last run."""
+
+import csv
+from collections import Counter
+from itertools import chain, zip_longest
+from pathlib import Path
+
+from evalsheet.calibration.labels import COLUMNS
+from evalsheet.errors import InputError
+from evalsheet.files import replacing, shown
+from evalsheet.results import read_run
+from evalsheet.settings import Settings
+from evalsheet.sheets.apostrophe import protect
+from evalsheet.suite.journal import Journal
+from evalsheet.text import digest
+
+Judged = tuple[str, str, str, str]  # id, input, output, rubric
+
+
+def _judged(folder: Path, out: str) -> dict[Judged, bool]:
+    """Each distinct thing that the judge scored, and whether it passed."""
+    run = read_run(folder / out)
+    threshold = run.summary["settings"].get("judge_threshold", Settings().judge_threshold)
+    inputs = {result.id: result.input for result in run.results}
+    found = {
+        (attempt["id"], inputs[attempt["id"]], asked["output"], asked["rubric"]): (
+            asked["score"] or 0
+        )
+        >= threshold
+        for attempt in Journal(folder, out).details_of(run)
+        for asked in attempt["judge"]
+    }
+    if found:
+        return found
+    if any(result.judge_score for result in run.results):
+        raise InputError(
+            "These results were made in another checkout, which kept what the judge saw. "
+            "Run `evalsheet run` here first."
+        )
+    raise InputError("The last run put no case to the judge, so there is nothing to label.")
+
+
+def write_sample(folder: Path, settings: Settings, size: int, path: Path) -> int:
+    """Takes the judge's passes and fails in turn, so that the labels can hold both classes."""
+    if path.exists():
+        raise InputError(
+            f"{shown(path)} exists, and may hold labels. Name another file: "
+            f"evalsheet calibrate more-labels.csv --sample {size}"
+        )
+    judged = _judged(folder, settings.out)
+    shuffled = sorted(judged, key=digest)
+    sides = ([row for row in shuffled if judged[row] == passed] for passed in (False, True))
+    chosen = [row for row in chain(*zip_longest(*sides)) if row][:size]
+    chosen.sort(key=lambda row: digest([row, "again"]))  # or the order would give the score away
+    seen: Counter[str] = Counter()
+    with replacing(path, "utf-8-sig") as file:
+        writer = csv.writer(file, delimiter=settings.results_separator, lineterminator="\n")
+        writer.writerow(COLUMNS["rubric"])
+        for name, *texts in chosen:
+            seen[name] += 1
+            unique = name if seen[name] == 1 else f"{name} ({seen[name]})"
+            writer.writerow([*map(protect, (unique, *texts)), ""])
+    return len(chosen)
