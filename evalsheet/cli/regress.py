@@ -2,17 +2,26 @@
 
 import argparse
 import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout
+import tomllib
+from collections.abc import Callable, Mapping
+from contextlib import redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
+from evalsheet.calibration.record import calibration_note
 from evalsheet.cli import exits, flags, terminal
+from evalsheet.errors import InputError, NoVerdict, Problems
+from evalsheet.files import read_text, write_text
 from evalsheet.gate import confirm
 from evalsheet.gate.decide import Decision
 from evalsheet.reports.figures import percent, spend_line
+from evalsheet.reports.findings import Findings
+from evalsheet.reports.junit import junit_report, junit_without_verdict
+from evalsheet.reports.markdown import markdown_report, markdown_without_verdict
 from evalsheet.reports.verdict import verdict_json, verdict_lines
+from evalsheet.secrets import redact
+from evalsheet.settings import FILE, flag
 from evalsheet.suite.gating import Gate, Review, open_review, update_baseline
 from evalsheet.suite.scripts import starter_regress
 from evalsheet.text import count
@@ -21,7 +30,11 @@ _FLAGS = {
     "The rules": ("policy", "tolerance", "min_score", "against", "committed", "out"),
     "Accepting results": ("update", "reason"),
     "A noisy model": ("confirm", "workers", "budget", "max_calls"),
+    "Files for CI": ("markdown", "junit"),
 }
+_REPORTS = {"markdown": markdown_report, "junit": junit_report}
+_REFUSALS = {"markdown": markdown_without_verdict, "junit": junit_without_verdict}
+_SUITE_SUFFIXES = (".csv", ".xlsx", ".json", ".jsonl", ".toml", ".py")
 _EXITS = {"GO": exits.OK, "BLOCK": exits.BLOCKED, "ERROR": exits.NO_VERDICT}
 
 
@@ -31,8 +44,51 @@ def add_arguments(parser: argparse.ArgumentParser, folder: Path = Path()) -> Non
     flags.add_settings(parser, _FLAGS)
 
 
-def _update(review: Review, decision: Decision, as_json: bool) -> int:
-    update_baseline(review, decision)
+def _report_paths(arguments: argparse.Namespace, problems: Problems) -> dict[str, Path]:
+    """A flag starts from the current folder, and a key from the suite's."""
+    keys = {}
+    with suppress(InputError, tomllib.TOMLDecodeError):  # a wrong key elsewhere hides no path
+        keys = tomllib.loads(read_text(arguments.suite / FILE))
+    paths: dict[str, Path] = {}
+    for name in _REPORTS:
+        start, given = (Path(), vars(arguments)) if name in arguments else (arguments.suite, keys)
+        if not (isinstance(value := given.get(name), str) and value):
+            continue
+        path = (start / value).resolve()
+        is_prompt = path.is_relative_to(arguments.suite.resolve() / "prompts")
+        if (start / value).exists() and not path.is_file():
+            problems.append(f"{flag(name)}: {value} is not a file. Name a file to write.")
+        elif path.exists() and (is_prompt or path.suffix.lower() in _SUITE_SUFFIXES):
+            problems.append(f"{flag(name)} would overwrite {value}. Name a .md or .xml file.")
+        elif path in paths.values():
+            problems.append(f"--markdown and --junit both name {value}. Give each its own file.")
+        else:
+            paths[name] = path
+    return paths
+
+
+def _write_no_verdict(paths: Mapping[str, Path], problem: str) -> None:
+    failure = None
+    for name, path in paths.items():
+        try:
+            write_text(path, _REFUSALS[name](redact(problem)))
+        except NoVerdict as error:  # the other file must still lose its old verdict
+            failure = error
+    if failure:
+        raise failure
+
+
+def _write_reports(
+    paths: Mapping[str, Path], review: Review, decision: Decision, updated: bool
+) -> None:
+    judge = review.run.summary["judge"]
+    calibration = calibration_note(review.folder, judge) if judge and paths else ""
+    findings = Findings(review.run, decision, calibration=calibration, updated=updated)
+    for name, path in paths.items():
+        write_text(path, _REPORTS[name](findings))
+
+
+def _say_updated(decision: Decision, as_json: bool) -> int:
     old, new = decision.baseline, decision.results
     if any(map(confirm.is_thick, old.entries.values())) and not any(
         map(confirm.is_thick, new.entries.values())
@@ -51,20 +107,25 @@ def _update(review: Review, decision: Decision, as_json: bool) -> int:
     return exits.OK
 
 
-def execute(arguments: argparse.Namespace, gate: Callable[[Gate], Decision] | None = None) -> int:
+def _regress(
+    arguments: argparse.Namespace, gate: Callable[[Gate], Decision], paths: Mapping[str, Path]
+) -> int:
     with redirect_stdout(sys.stderr):  # what a suite's own checks print must not spoil --json
         review = open_review(arguments.suite, flags.given(arguments))
-        decision = (gate or starter_regress())(Gate(review))
+        decision = gate(Gate(review))
     if review.run_flags is None:
         decision.notes.append("These results were not made in this checkout.")
     if review.spend:
         decision.notes.append(f"Asking again took {spend_line(review.spend)}.")
     if review.settings.update:
         if not (decision.errors or decision.critical):
-            return _update(review, decision, arguments.json)
+            update_baseline(review, decision)
+            _write_reports(paths, review, decision, updated=True)
+            return _say_updated(decision, arguments.json)
         decision.notes.append(
             "The baseline was not updated: it takes no errors or failed critical cases."
         )
+    _write_reports(paths, review, decision, updated=False)
     if arguments.json:
         terminal.say_json(verdict_json(decision) | review.spend)
     else:
@@ -74,6 +135,20 @@ def execute(arguments: argparse.Namespace, gate: Callable[[Gate], Decision] | No
             lines.append(f'If that is intended: evalsheet regress{against} --update --reason "why"')
         terminal.say(lines)
     return _EXITS[decision.verdict]
+
+
+def execute(arguments: argparse.Namespace, gate: Callable[[Gate], Decision] | None = None) -> int:
+    problems = Problems()
+    paths = _report_paths(arguments, problems)
+    # Written first, so that not even a crash or a kill leaves an earlier GO in place.
+    _write_no_verdict(paths, "evalsheet regress stopped before it finished. See its output.")
+    try:
+        problems.raise_if_any()
+        return _regress(arguments, gate or starter_regress(), paths)
+    except (InputError, NoVerdict) as error:
+        with suppress(NoVerdict):
+            _write_no_verdict(paths, str(error))
+        raise
 
 
 def regress_command(gate: Callable[[Gate], Decision], folder: Path) -> NoReturn:

@@ -1,0 +1,151 @@
+"""A run and what the gate made of it, sorted once for the Markdown, JUnit and HTML reports."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from evalsheet.gate.decide import Decision
+from evalsheet.gate.records import Entry
+from evalsheet.text import count, listed
+from evalsheet.types import Json, Result, Run
+
+# What became of a case, most urgent first.
+FAILING = ("critical", "broke", "new and failing", "failed", "error", "flaky", "still failing")
+LABELS = (*FAILING, "fixed", "new", "passed", "skipped")
+URGENT = FAILING[:5]
+
+_PLAIN_LABELS = {"pass": "passed", "fail": "failed", "error": "error", "skip": "skipped"}
+# Control characters, the marks that reorder text, and what XML or UTF-8 cannot hold.
+_UNSAFE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def visible(text: str) -> str:
+    """An escape character becomes the four characters `\\x1b`, and so on."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+@dataclass(frozen=True)
+class Findings:
+    run: Run
+    decision: Decision | None = None  # None with no baseline, or with a problem
+    problem: str = ""  # why the gate could not decide, such as stale results
+    calibration: str = ""  # one sentence on the run's judge
+    updated: bool = False  # these results have just been accepted as the baseline
+
+    @property
+    def verdict(self) -> str:
+        if self.problem or self.run.summary["errors"]:
+            return "NO VERDICT"
+        if self.decision is None:
+            return "NO BASELINE"
+        return "GO" if self.updated else self.decision.verdict
+
+    @property
+    def headline(self) -> str:
+        if self.problem:
+            return "These results could not be checked"
+        if errors := self.run.summary["errors"]:
+            return f"{count(errors, 'case')} could not be graded"
+        if self.updated:
+            return "These results are now the baseline"
+        if critical := self.groups.get("critical"):
+            return f"{count(len(critical), 'critical case')} failed"
+        if self.decision is None:
+            return f"{self.passed} passed"
+        broke = f"{count(len(self.decision.broke), 'case')} that used to pass now " + (
+            "fails" if len(self.decision.broke) == 1 else "fail"
+        )
+        if self.decision.blocks:
+            return broke if self.decision.broke else "This change does not pass the gate"
+        if self.decision.broke:
+            return f"{broke}, which the policy allows"
+        return "No drop was confirmed" if self.decision.flaky else "Nothing fell below the baseline"
+
+    @property
+    def graded(self) -> int:
+        return int(self.run.summary["total"] - self.run.summary["skipped"])
+
+    @property
+    def passed(self) -> str:
+        return f"{self.run.summary['passed']:,} of {count(self.graded, 'case')}"
+
+    @property
+    def reasons(self) -> list[str]:
+        if self.problem:
+            return self.problem.splitlines()
+        if self.decision is None:
+            return ["There is no baseline yet, so this run was not compared with an earlier one."]
+        if self.updated:
+            blocks = self.decision.blocks if self.decision.baseline.entries else []
+            return [f"Accepted: {block}." for block in blocks]
+        return [f"{block[0].upper()}{block[1:]}." for block in self.decision.blocks]
+
+    def before(self, name: str) -> Entry | None:
+        return self.decision.baseline.entries.get(name) if self.decision else None
+
+    @cached_property
+    def labels(self) -> dict[str, str]:
+        """By id, one of LABELS."""
+        labels = {result.id: _PLAIN_LABELS[result.status] for result in self.run.results}
+        if found := self.decision:
+            still = [name for name in found.paired if labels[name] == "failed"]
+            for label, names in (
+                ("new", [name for name in found.new if labels[name] == "passed"]),
+                ("still failing", still),
+                ("new and failing", found.new_failing),
+                ("fixed", found.fixed),
+                ("flaky", found.flaky),
+                ("broke", found.broke),
+            ):
+                labels |= dict.fromkeys(names, label)
+        return labels | {
+            r.id: "critical" for r in self.run.results if r.critical and r.status == "fail"
+        }
+
+    @cached_property
+    def groups(self) -> dict[str, list[Result]]:
+        """The cases of each label that has any, most urgent first."""
+        groups: dict[str, list[Result]] = {label: [] for label in LABELS}
+        for result in self.run.results:
+            groups[self.labels[result.id]].append(result)
+        return {label: results for label, results in groups.items() if results}
+
+    @property
+    def urgent(self) -> list[Result]:
+        return [result for label in URGENT for result in self.groups.get(label, ())]
+
+    def test_changes(self) -> Iterator[str]:
+        """What happened to the tests themselves, one sentence each."""
+        if (found := self.decision) is None:
+            return
+        before, after = found.baseline.entries, found.results.entries
+        yield from (f"Spreadsheet damage: {damage}." for damage in found.damage[:20])
+        damaged = {damage.id for damage in found.damage}
+        edited = [
+            f"{name} ({', '.join(after[name].test.edits_since(before[name].test))})"
+            for name in found.edited
+            if name not in damaged
+        ]
+        for label, names in (("Edited", edited), ("Removed or skipped", found.removed)):
+            if names:
+                yield f"{label}: {listed(names, 50)}."
+        reasons: dict[str, list[str]] = {}
+        for name, reason in found.baseline.honoured:
+            reasons.setdefault(reason, []).append(name)
+        yield from (f"ACCEPTED {listed(names, 50)}: {why}" for why, names in reasons.items())
+
+    def metrics(self) -> Iterator[tuple[str, str, str, str]]:
+        """Each metric's name, its value in the baseline and now, and the change."""
+        before: Json = self.decision.baseline.metrics if self.decision else {}
+        after: Json = self.run.summary["metrics"]
+        for name in sorted({*before, *after}):
+            then, now = before.get(name), after.get(name)
+            change = f"{now['mean'] - then['mean']:+.3f}" if then and now else ""
+            yield name, _metric(then), _metric(now), change
+
+
+def _metric(metric: Json | None) -> str:
+    return f"{metric['mean']:.3f} (n = {metric['n']:,})" if metric else "none"

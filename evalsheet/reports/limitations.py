@@ -1,0 +1,45 @@
+"""What a run cannot tell its reader. The Markdown and HTML reports end with this."""
+
+from collections.abc import Iterator
+
+from evalsheet.reports.findings import Findings
+from evalsheet.text import count
+
+
+def _sample(findings: Findings) -> str:
+    interval, cases = findings.run.summary["interval"], count(findings.graded, "case")
+    if not interval:
+        return f"Sample size: {cases}, worth no points, so there is no score."
+    return (
+        f"Sample size: {cases}. On more cases of the same kind, the score could be anywhere from "
+        f"{interval[0]:.1f}% to {interval[1]:.1f}% (95% interval). "
+        "It says nothing of inputs unlike these."
+    )
+
+
+def limitations(findings: Findings) -> Iterator[str]:
+    summary = findings.run.summary
+    yield _sample(findings)
+    if summary["replayed"] and summary["model"] == "fake":
+        yield "A replay: no model was called. Replies were typed in the sheet."
+    elif summary["replayed"]:
+        yield (
+            f"A replay: no model was called. Replies were recorded from {summary['model']} "
+            "earlier, and it may answer differently today."
+        )
+    if all(result.runs <= 1 for result in findings.run.results):
+        yield (
+            "Single runs: each case was asked once. If the model's answers vary, "
+            "a case can pass or fail by chance."
+        )
+    if summary["judge"]:
+        replayed = ", replayed from a recording" if summary["judge_replayed"] else ""
+        itself = " It graded its own replies." if summary["judge"] == summary["model"] else ""
+        yield (
+            f"A model as judge: rubrics were graded by {summary['judge']}{replayed}, "
+            f"which can be wrong.{itself} {findings.calibration}"
+        ).rstrip()
+    if summary["errors"]:
+        yield f"Errors: {count(summary['errors'], 'case')} could not be graded, and earned nothing."
+    if summary["skipped"]:
+        yield f"Skipped: the score leaves out {count(summary['skipped'], 'case')}."

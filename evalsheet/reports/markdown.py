@@ -1,0 +1,169 @@
+"""The gate's verdict as a pull request comment or job summary.
+
+Text from a sheet or a model goes in code spans and fences, where GitHub and GitLab make no link,
+image, @mention or quick action of it.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from evalsheet.reports.figures import difference, percent
+from evalsheet.reports.findings import FAILING, Findings, visible
+from evalsheet.reports.limitations import limitations
+from evalsheet.text import clip, count
+from evalsheet.types import Result
+
+MOST_BYTES = 64_000  # a GitHub comment takes 65,536 characters; the rest is for a workflow's own
+MARKER = "<!-- evalsheet -->"  # by which a workflow can find its earlier comment
+_MOST_IN_FULL, _MOST_ROWS, _LINE = 10, 20, 100
+_SIGNS = {"GO": "✅", "BLOCK": "❌"}
+_WORD_OR_SPAN = re.compile(r"`[^`]+`[.,]?(?!\S)|\S+")
+_PLAIN_WORD = re.compile(
+    r"""(?!.*gh-\d|.*[\da-f]{7})  # GitHub links these to an issue or a commit
+    [("]?(?:[^\W_]+(?:['-][^\W_]+)*|[+-]?\d[\d.,/-]*%?|=)[")]?[.,:;]?""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _code(text: str, width: int = 200) -> str:
+    line = visible(clip(text, width))
+    if not line.strip():
+        return "(empty)"
+    ticks, gap = _ticks(line, 1), " " * ("`" in line)
+    return f"{ticks}{gap}{line}{gap}{ticks}"
+
+
+def _fenced(text: str) -> str:
+    fence = _ticks(text, 3)
+    return f"{fence}text\n{visible(text)}\n{fence}"
+
+
+def _prose(sentence: str) -> str:
+    """A sentence of ours with ids or names in it. Any word that could be markup becomes code."""
+
+    def inert(match: re.Match[str]) -> str:
+        word = match[0]
+        if _PLAIN_WORD.fullmatch(word):
+            return word
+        core = word.rstrip(".,") or word
+        inner = core[1:-1] if re.fullmatch("`[^`]+`", core) else core
+        return _code(inner, len(inner)) + word[len(core) :]
+
+    return _WORD_OR_SPAN.sub(inert, clip(sentence, 1000))
+
+
+def _bullets(sentences: Iterable[str]) -> str:
+    lines = [f"- {_prose(sentence)}" for sentence in sentences]
+    more = [f"- and {len(lines) - _MOST_ROWS:,} more"] if len(lines) > _MOST_ROWS else []
+    return "\n".join(lines[:_MOST_ROWS] + more)
+
+
+def _size(parts: Iterable[str]) -> int:
+    return sum(len(part.encode()) + 2 for part in parts)
+
+
+def _title(verdict: str, headline: str) -> str:
+    return f"{MARKER}\n## {_SIGNS.get(verdict, '⚠️')} {verdict}: {headline}"
+
+
+def _score(findings: Findings) -> str:
+    found, summary = findings.decision, findings.run.summary
+    line = f"**Score: {percent(summary['score'])}** ({findings.passed} passed)"
+    if found and found.baseline.entries:
+        line += f", baseline {percent(found.baseline.score)}"
+    line += f". Model: {_code(summary['model'])}."
+    if found and found.difference:
+        line += (
+            f"\nChange on the {count(len(found.paired), 'case')} in both runs: "
+            f"{difference(*found.difference)}, p = {found.p_value:.2f} for a drop. "
+            f"Policy: {found.policy}."
+        )
+    return line
+
+
+def _case(findings: Findings, result: Result) -> str:
+    before = findings.before(result.id)
+    runs = f" (passed {result.passes} of {result.runs} runs)" if result.runs > 1 else ""
+    lines = [
+        f"- **{findings.labels[result.id].capitalize()}** {_code(result.id)}{runs}",
+        f"Input: {_code(result.input)}",
+        f"Why: {_code(result.reason, 300)}",
+    ]
+    if before and before.status != "skip":
+        lines.append(f"Before: {_code(before.answer, 300)}")
+    if result.status != "error":
+        lines.append(f"Now: {_code(result.actual, 300)}")
+    if findings.decision and (again := findings.decision.samples.get(result.id)):
+        lines.append(f"Asked again: passed {again.passes} of {again.runs}")
+    return "\n  - ".join(lines)
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    # Renderers disagree on an escaped pipe in a code span, so a name's pipes are drawn otherwise.
+    named = [[_code(name.replace("|", "¦"), 60), *rest] for name, *rest in rows[:_MOST_ROWS]]
+    lines = [header, [":--", *["--:"] * (len(header) - 1)], *named]
+    more = f"\n\nand {len(rows) - len(named):,} more" if len(rows) > len(named) else ""
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines) + more if rows else ""
+
+
+def _id_lists(findings: Findings, labels: Iterable[str], room: int) -> Iterator[str]:
+    """Whole ids, until `room` bytes are spent."""
+    for label in labels:
+        if not (results := findings.groups.get(label)):
+            continue
+        lines, shown = [""], 0
+        for result in results:
+            name = visible(result.id).replace("\n", "\\n") + ", "
+            # A backtick can lengthen both fences.
+            if (room := room - len(name.encode()) - 2 * name.count("`")) < 0:
+                break
+            if lines[-1] and len(lines[-1]) + len(name) > _LINE:
+                lines.append("")
+            lines[-1] += name
+            shown += 1
+        yield f"**{label.capitalize()} ({len(results):,})**"
+        if shown:
+            yield _fenced("\n".join(line.rstrip() for line in lines).removesuffix(","))
+        if left := len(results) - shown:
+            yield f"A comment has no room for {left:,} of these. `results.csv` has them all."
+
+
+def markdown_report(findings: Findings) -> str:
+    """The verdict and limitations always fit. Then come the failing ids, then all else."""
+    categories = [
+        (name, f"{c['passed']:,} of {c['total'] - c['skipped']:,}", percent(c["score"]))
+        for name, c in findings.run.summary["categories"].items()
+    ]
+    head = [_title(findings.verdict, findings.headline), _bullets(findings.reasons)]
+    head.append(_score(findings))
+    tail = ["### Limitations", _bullets(limitations(findings))]
+    room = MOST_BYTES - _size([*head, "### Cases", *tail])
+    ids = list(_id_lists(findings, FAILING, room - 1000))  # less the lists' own titles
+    room -= _size(ids)
+
+    def if_room(*parts: str) -> list[str]:
+        nonlocal room
+        if not all(parts) or _size(parts) > room:
+            return []
+        room -= _size(parts)
+        return list(parts)
+
+    changes = if_room("### Changes to the tests", _bullets(findings.test_changes()))
+    notes = if_room("### Notes", _bullets(findings.decision.notes if findings.decision else ()))
+    metrics = if_room(_table(("Metric", "Baseline", "Now", "Change"), list(findings.metrics())))
+    in_full = (_case(findings, result) for result in findings.urgent[:_MOST_IN_FULL])
+    cases = if_room("### What went wrong", "\n".join(in_full))
+    table = if_room(_table(("Category", "Passed", "Score"), categories))
+    good = if_room(*_id_lists(findings, ("fixed", "new"), 2000))
+    lists = ["### Cases", *ids, *good] if ids or good else []
+    parts = [*head, *cases, *changes, *lists, *metrics, *table, *notes, *tail]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def markdown_without_verdict(problem: str) -> str:
+    title = _title("NO VERDICT", "The gate did not reach a decision")
+    return f"{title}\n\n{_fenced(problem[:5000])}\n"
