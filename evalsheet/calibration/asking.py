@@ -19,7 +19,16 @@ from evalsheet.types import Json, Reply, Request
 Q = TypeVar("Q")
 T = TypeVar("T")
 Choice = tuple[str, str] | NoVerdict  # the winner and the reason, or why there is none
+NONE = "none"  # in place of a verdict that could not be had
 _WHERE = ("base_url", "api_key_env")
+
+
+def winner(choice: Choice) -> str:
+    return NONE if isinstance(choice, NoVerdict) else choice[0]
+
+
+def reason(choice: Choice) -> str:
+    return str(choice) if isinstance(choice, NoVerdict) else choice[1]
 
 
 def judge_settings(folder: Path, flags: Mapping[str, object]) -> Settings:

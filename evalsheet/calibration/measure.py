@@ -9,7 +9,7 @@ from evalsheet.calibration.agreement import (
     correlation_p_value,
     rank_correlation,
 )
-from evalsheet.calibration.asking import Asker, Choice
+from evalsheet.calibration.asking import NONE, Asker, reason, winner
 from evalsheet.calibration.labels import SCORES, Labels
 from evalsheet.errors import NoVerdict
 from evalsheet.judge.rubric import RubricJudge
@@ -17,7 +17,6 @@ from evalsheet.stats import sign_test
 from evalsheet.text import count
 from evalsheet.types import Json
 
-NONE = "none"  # in place of a verdict that could not be had
 ENOUGH_LABELS, ENOUGH_OF_A_CLASS = 30, 5
 _SIGNIFICANT = 0.05
 
@@ -109,23 +108,18 @@ def _of_scores(labels: Labels, asker: Asker, label_threshold: int) -> Json:
     }
 
 
-def winner(choice: Choice) -> str:
-    return NONE if isinstance(choice, NoVerdict) else choice[0]
-
-
-def reason(choice: Choice) -> str:
-    return str(choice) if isinstance(choice, NoVerdict) else choice[1]
-
-
 def _length_and_winners(labels: Labels, winners: Sequence[tuple[str, str]]) -> Json:
     """How often the longer output wins, and a sign test of the pairs where the raters part."""
-    judge, human, leanings = [], [], []
+    judge: list[bool] = []
+    human: list[bool] = []
+    leanings = []
     for row, both in zip(labels.rows, winners, strict=True):
         if gap := len(row.cells["output_a"]) - len(row.cells["output_b"]):
             longer = {"A": gap > 0, "B": gap < 0}
             picks = [longer[name] for name in both if name in longer]
             label = [longer[name] for name in [row.cells["human"]] if name in longer]
-            judge, human = judge + picks, human + label
+            judge += picks
+            human += label
             if len(picks) == 2 and (leaning := sum(picks) - (2 * label[0] if label else 1)):
                 leanings.append(leaning > 0)
     p_value = sign_test(leanings.count(False), len(leanings))
