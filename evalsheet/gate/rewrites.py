@@ -1,83 +1,167 @@
-"""Tells a spreadsheet's rewrite of one value from a person's edit."""
+"""Tells a spreadsheet's rewrite of one value from a person's edit.
+
+A rewrite keeps the value and ends in a form that spreadsheets write, so `007` to `7` is one and
+`7` to `007` is not.
+"""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from decimal import Decimal
+from datetime import date, timedelta
+from decimal import ROUND_DOWN, ROUND_HALF_UP, Context, Decimal
 
-from evalsheet.sheets.apostrophe import is_formula, is_value
+from evalsheet.sheets.apostrophe import FALSE_WORDS, TRUE_WORDS, is_formula, is_value
+from evalsheet.text import nfc
 
-_ERROR = re.compile(r"#[\w/]+[!?]?|Err:\d+|Błąd:\d+")
-_TRUE = {"true", "prawda", "wahr", "vrai", "verdadero", "vero", "waar", "verdadeiro", "истина"}
-_FALSE = {"false", "fałsz", "falsch", "faux", "falso", "onwaar", "ложь"}
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_ERROR = re.compile(r"#[^\W\da-z]+[!?]|#¿\w+\?|#¡\w+!|#N/[AD]|#\w+/0!|(?:Err|Błąd|Fehler): ?\d+")
+_UNIT = re.compile(r"[%$€£¥₹₽]|zł")
+_GENERAL = re.compile(r"-?(?:0|[1-9]\d*)(?:[.,]\d*[1-9])?")
+_WITH_CENTS = re.compile(r"-?(?:0|[1-9][\d.,]*)[.,]\d\d")
+_SCIENTIFIC = re.compile(r"-?\d(?:[.,]\d+)?E[-+]\d{2,3}")
+_TIME = re.compile(r"(?:^|[ t])(\d\d?)(?=:| ?[ap]m)(?::(\d\d))?(?::(\d\d))?\s?([ap]m)?\Z")
+_NUMERIC_DATE = r"\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.]) ?\d\d?\2 ?\d{4}|\d\d?/\d\d?/\d\d"
+_SHORT_DATE = r"\d\d([-.])\d\d\3\d\d|\d\d?[-.] ?[^\W\d]{3,4}(?:-\d\d)?|[^\W\d]{3,4}[-. ]\d\d"
+_SAVED_DATE = re.compile(f"{_NUMERIC_DATE}|{_SHORT_DATE}")
+# As Excel shortens them in English, German, Polish, French, Spanish, Italian and Portuguese.
+_MONTH_NAMES = (
+    "jan sty ene gen, feb lut fév fev, mar mär mrz, apr kwi avr abr, may mai maj mag, "
+    "jun cze juin giu, jul lip juil lug, aug sie aoû ago, sep wrz set, oct okt paź ott out, "
+    "nov lis, dec dez gru déc dic"
+)
+_MONTHS = {
+    name: month for month, names in enumerate(_MONTH_NAMES.split(","), 1) for name in names.split()
+}
+_CODE_PAGES = ("cp1252", "cp1250", "cp1251", "latin-1", "mac-roman")
+_EXCEL_CELL_CHARS = 32_767
 
 
-def _readings(text: str) -> Iterator[Decimal]:
+def _bare(text: str) -> str:
+    bare = re.sub(r"\s", "", _UNIT.sub("", text))
+    return "-" + bare.strip("()-") if re.fullmatch(r"\(.*\)|[^-]*-", bare) else bare
+
+
+def _readings(bare: str) -> Iterator[Decimal]:
     """The text as a number, with either mark as the decimal one."""
-    bare = re.sub(r"[\s$€£¥%]", "", text)
     if re.fullmatch(r"[-+]?[\d.,]{1,400}(?:[eE][-+]?\d{1,3})?", bare):
         for group, point in (",.", ".,"):
-            if not re.search(rf"[{group}](?!\d{{3}}(?!\d))", bare):
+            if not re.search(rf"[{group}](?!\d{{3}}(?!\d))|^[-+]?0*[{group}]", bare):
                 with suppress(ArithmeticError):
                     yield Decimal(bare.replace(group, "").replace(point, "."))
 
 
-def _same_number(old: str, new: str) -> bool:
-    for before in _readings(old):
-        for after in _readings(new):
-            digits = len(after.as_tuple().digits) if "e" in new.lower() else 15
-            if before == after or after == Decimal(f"{before:.{digits - 1}e}"):
-                return True
-    return False
+def _shortened(value: Decimal, digits: int) -> set[Decimal]:
+    return {Context(digits, how).create_decimal(value) for how in (ROUND_HALF_UP, ROUND_DOWN)}
 
 
-def _date_parts(text: str) -> list[int]:
-    words = re.findall(r"\d{1,4}|[a-z]{3}[a-z]*", text.lower())
-    months = [_MONTHS.index(word[:3]) + 1 for word in words if word[:3] in _MONTHS]
-    return sorted(part for part in [*months, *(int(w) % 100 for w in words if w.isdigit())] if part)
+def _as_number(old: str, new: str) -> str:
+    unit = _UNIT.findall(old)
+    if unit != _UNIT.findall(new) or not (before := set(_readings(_bare(old)))):
+        return ""
+    bare = _bare(new) if unit else new
+    if unit and _WITH_CENTS.fullmatch(bare):
+        return "read as a number" if before & set(_readings(bare)) else ""
+    if _SCIENTIFIC.fullmatch(bare):
+        after = Decimal(bare.replace(",", "."))
+        digits = len(after.as_tuple().digits)
+        extreme = "e" in old.lower() or not -5 < after.adjusted() < 11
+        same = any(after in _shortened(value, digits) for value in before)
+        return "turned to scientific notation" if extreme and same else ""
+    if not _GENERAL.fullmatch(bare):
+        return ""
+    after = Decimal(bare.replace(",", "."))
+    if after in before:
+        return "lost its +" if old.lstrip().startswith("+") else "read as a number"
+    # Spreadsheets keep 15 digits, and Excel saves a fraction in 11 characters.
+    digits = 15 if bare.lstrip("-").isdigit() or len(bare) < 11 else len(after.as_tuple().digits)
+    return "lost its last digits" if any(after in _shortened(v, digits) for v in before) else ""
 
 
-def _layout(text: str) -> str:
-    return re.sub(r"[a-z]+", "a", re.sub(r"\d", "0", text.lower()))
+def _day_and_time(text: str) -> tuple[str, tuple[int, int, int] | None]:
+    text = text.strip().lower()
+    if not (match := _TIME.search(text)):
+        return text, None
+    hour, minute, second = (int(part or 0) for part in match.groups()[:3])
+    if match[4]:
+        hour = hour % 12 + 12 * (match[4] == "pm")
+    return text[: match.start()], (hour, minute, second)
 
 
-def _same_date(old: str, new: str) -> bool:
-    """The same day in another layout, perhaps with the year filled in."""
-    before, after = _date_parts(old), _date_parts(new)
-    if len(before) < 2 or _layout(old) == _layout(new) or any(_readings(new)):
+def _date_parts(day: str) -> list[int]:
+    return [
+        int(word) % 2000 if word.isdecimal() else _MONTHS.get(word[:4], _MONTHS.get(word[:3], -1))
+        for word in re.findall(r"\d{1,9}|[^\W\d]+", day)
+    ]
+
+
+def _same_day(old: str, new: str) -> bool:
+    before = _date_parts(old)
+    if re.fullmatch(r"[2-6]\d{4}", new):  # the day's serial number, once its format is gone
+        day = date(1899, 12, 30) + timedelta(int(new))
+        return sorted(before) == sorted((day.year % 2000, day.month, day.day))
+    if len(before) not in (2, 3) or not _SAVED_DATE.fullmatch(new):
         return False
-    added = [part for part in after if part not in before]
-    return all(part in after for part in before) and len(added) <= (len(before) == 2)
+    after = _date_parts(new)
+    if re.sub(r"\d", "", old) == re.sub(r"\d", "", new):  # one layout, so nothing may move
+        return before == after
+    lost, added = Counter(before) - Counter(after), Counter(after) - Counter(before)
+    if len(before) == 3 or lost:
+        return not lost and len(before) == len(after)
+    return len(after) == 2 or any(20 <= part < 100 or part == 1 for part in added)  # filled in
+
+
+def _as_date(old: str, new: str) -> bool:
+    (old_day, old_time), (new_day, new_time) = _day_and_time(old), _day_and_time(new)
+    if old_time != new_time or (new_time and ":" not in new) or new != new.strip():
+        return False
+    return _same_day(old_day, new_day) if old_day else not new_day
+
+
+def _evaluated(old: str, new: str) -> bool:
+    if _ERROR.fullmatch(new) or new == "=" + old:
+        return True
+    if re.fullmatch(r'="[^"]*"(?:&"[^"]*")*', old):
+        return new == "".join(old.split('"')[1::2])
+    if re.fullmatch(r"(?:[-+]\d{1,15}){2,}", old):  # Excel does the sum in +1-555-0100
+        return new == str(sum(map(int, re.findall(r"[-+]\d+", old))))
+    return old.startswith("=") and is_value(new.removeprefix("-"))
 
 
 def _lost_letters(old: str, new: str) -> bool:
-    if old.isascii() or new.count("?") <= old.count("?"):
+    new = new.replace("\ufffd", "?")
+    if new.count("?") <= old.count("?") or (old[-1] in "？؟。…" and new == old[:-1] + "?"):
         return False
     kept = set(new) - {"?"}
     blanked = "".join(char if char.isascii() or char in kept else "?" for char in old)
     return re.sub(r"\?+", "?", blanked) == re.sub(r"\?+", "?", new)
 
 
+def _misdecoded(old: str, new: str) -> bool:
+    def legible(text: str) -> str:  # programs differ over the bytes that a code page lacks
+        return re.sub("[\x80-\x9f\ufffd]", "", nfc(text)).strip()
+
+    saved, seen = old.encode(errors="replace"), legible(new)
+    return not seen.isascii() and any(
+        legible(saved.decode(page, errors="ignore")) == seen for page in _CODE_PAGES
+    )
+
+
 def rewrite(old: str, new: str) -> str:
     """What a spreadsheet did to turn `old` into `new`, or nothing if it would not have."""
     if old == new:
         return ""
-    if _lost_letters(old, new):
-        return "letters turned to ?"
-    if not old.isascii() and new == old.encode().decode("cp1252", errors="ignore"):
-        return "letters read in the wrong encoding"
-    if any(
-        old.lower() == word and new.lower() in words
-        for word, words in (("true", _TRUE), ("false", _FALSE))
-    ):
-        return "read as TRUE or FALSE"
-    if is_value(old) and _same_number(old, new):
-        if "e" in new.lower():
-            return "turned to scientific notation"
-        return "lost its +" if old.startswith("+") else "read as a number"
-    if is_value(old) and is_value(new) and _same_date(old, new):
+    if len(new) == _EXCEL_CELL_CHARS and old.startswith(new):
+        return "cut to Excel's longest cell"
+    if not old.isascii():
+        if _lost_letters(old, new):
+            return "letters turned to ?"
+        if _misdecoded(old, new):
+            return "letters read in the wrong encoding"
+    for words in (TRUE_WORDS, FALSE_WORDS):
+        if old.lower() in words and new.lower() in words and new.isupper():
+            return "read as TRUE or FALSE"
+    if len(old) < 500 and (cause := _as_number(old, new)):
+        return cause
+    if is_value(old) and _as_date(old, new):
         return "read as a date or time"
-    if is_formula(old) and (_ERROR.fullmatch(new) or (old.startswith("=") and is_value(new))):
-        return "evaluated as a formula"
-    return ""
+    return "evaluated as a formula" if is_formula(old) and _evaluated(old, new) else ""

@@ -1,12 +1,37 @@
 """The leading apostrophe, by which a spreadsheet user says "keep this as text"."""
 
 import re
+from collections.abc import Mapping
 
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
-_NUMBER = r"\(?[$€£¥]?\ ?[.,]?\d[\d.,:/\ \u00a0\u202f-]*+(?:e[+-]?\d+)?\ ?[%$€£]?\)?"
+# A spreadsheet saves TRUE and FALSE in its own language.
+TRUE_WORDS = {"true", "prawda", "wahr", "vrai", "verdadero", "vero", "waar", "verdadeiro", "истина"}
+FALSE_WORDS = {"false", "fałsz", "falsch", "faux", "falso", "onwaar", "ложь"}
+
+_MONTH = (
+    r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    r"|sep(?:t|tember)?|oct(?:ober)?|(?:nov|dec)(?:ember)?)\.?"
+)
+_NUMBER = r"\(?[$€£¥₹]?\ ?[.,]?\d[\d.,:/\ \u00a0\u202f-]*+(?:e[+-]?\d+)?\ ?(?:[%$€£₽]|zł)?\)?"
 _CLOCK = r"(?:\d{4}-\d\d-\d\dT)?\d[\d.,:/\ -]*+(?:[ap]m|z|[+]\d\d:?\d\d)?"
-_DATE = rf"(?:\d{{1,2}}[\ /.-]{_MONTH}|{_MONTH}[\ /.-]\d{{1,4}})(?:,?[\ /.-]\d{{2,4}})?"
+_DATE = rf"(?:\d{{1,2}}[\ /.-]{_MONTH}|{_MONTH}[\ /.-]?\d{{1,4}})(?:,?[\ /.-]\d{{2,4}})?"
 _VALUE = re.compile(rf"true|false|{_NUMBER}|{_CLOCK}|{_DATE}", re.IGNORECASE)
+# Values that come back as they were typed. 1.5 is the first of May in much of Europe, and 1.234
+# is over a thousand there.
+_DAY_AND_MONTH = r"(?:[12]?[1-9]|[123]0|31)\.(?:0?[1-9]|1[0-2])\Z"
+_STABLE = re.compile(
+    rf"TRUE|FALSE|0|-?[1-9]\d{{0,10}}|(?!{_DAY_AND_MONTH}|-?[1-9]\d{{0,2}}\.\d{{3}}\Z)"
+    r"-?(?:0|[1-9]\d{0,5})\.\d{0,3}[1-9]"
+)
+
+
+class MarkedCells(dict[str, str]):
+    """A row's cells, and the columns in which a protecting apostrophe was dropped."""
+
+    protected: frozenset[str]
+
+
+def is_protected(cells: Mapping[str, str], column: str) -> bool:
+    return isinstance(cells, MarkedCells) and column in cells.protected
 
 
 def is_formula(text: str) -> bool:
@@ -16,6 +41,14 @@ def is_formula(text: str) -> bool:
 def is_value(text: str) -> bool:
     """Whether a spreadsheet may take the text for a number, a date, a time, TRUE or FALSE."""
     return _VALUE.fullmatch(text.strip()) is not None
+
+
+def at_risk(text: str) -> bool:
+    """Whether opening and saving the file in some spreadsheet would change this cell."""
+    if is_formula(text):
+        return len(text.strip()) > 1 and not _STABLE.fullmatch(text)
+    western = text.isascii() or re.search("[0-9]", text) is not None  # other digits stay text
+    return western and is_value(text) and not _STABLE.fullmatch(text)
 
 
 def unprotect(cell: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from evalsheet.errors import InputError
+from evalsheet.sheets.apostrophe import FALSE_WORDS, TRUE_WORDS
 from evalsheet.sheets.table import Row, Table
 from evalsheet.text import listed, nfc, quoted, suggest
 from evalsheet.types import Case, Check
@@ -13,8 +14,8 @@ from evalsheet.types import Case, Check
 REQUIRED = ("id", "input", "expected", "assertion_type")
 OPTIONAL = ("category", "field", "critical", "points", "skip", "fake_reply")
 _CHECK_COLUMN = re.compile(r"(?:expected|assertion_type|field)(_[2-9]|_[1-9]\d+)?")
-_YES = {"yes", "y", "true", "1", "x"}
-_NO = {"", "no", "n", "false", "0"}
+_YES = {"yes", "y", "1", "x", *TRUE_WORDS}
+_NO = {"", "no", "n", "0", *FALSE_WORDS}
 
 # Takes a check as typed and gives it in canonical form. Raises BadCheck.
 CheckReader = Callable[[Check], Check]
@@ -40,6 +41,9 @@ def find_sheet(folder: Path, named: str) -> Path:
             'Delete one, or name the right one in evalsheet.toml: tests = "tests.xlsx"'
         )
     if not found:
+        for other in ("tests.ods", "tests.xls", "tests.numbers"):
+            if (folder / other).exists():
+                raise InputError(f'{other} cannot be read. Save it as tests.csv, as "CSV UTF-8".')
         raise InputError(
             f"There is no tests.csv in {folder}. Name the suite's folder with --suite DIR, "
             "or start one with `evalsheet init DIR`."
@@ -66,8 +70,10 @@ def require_columns(table: Table) -> None:
         raise InputError(*problems)
 
 
-def _near_miss(column: str) -> str:
-    stem, number = re.fullmatch(r"(.*?)[_ .#]*(\d*)", column, re.DOTALL).groups()  # type: ignore[union-attr]
+def near_miss(column: str) -> str:
+    """The reserved name that this header was probably meant to be, if any."""
+    stem = column[:100].rstrip("0123456789")
+    stem, number = stem.rstrip("_ .#"), column[len(stem) : 100]
     names = ("expected", "assertion_type", "field", *(() if number else OPTIONAL))
     for name in names:
         alike = difflib.SequenceMatcher(None, stem, name).ratio() >= 0.8
@@ -85,7 +91,7 @@ def misspelt_columns(table: Table, used: Collection[str]) -> Iterator[str]:
             continue
         if column.startswith("eval_"):
             yield f"{table.name}, column {column}: names in eval_ are reserved. Rename it."
-        elif likely := _near_miss(column):
+        elif likely := near_miss(column):
             yield (
                 f"{table.name}, column {column}: did you mean {likely}? "
                 f"Rename it to that, or to note_{column} if it is a note."

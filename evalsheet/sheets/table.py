@@ -1,11 +1,14 @@
 """The one reader of users' tables. It finds the header and the separator, and guesses no more."""
 
+import codecs
 import csv
 import io
+import logging
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import IO
@@ -13,10 +16,12 @@ from typing import IO
 from evalsheet import limits
 from evalsheet.errors import InputError
 from evalsheet.files import shown, unreadable
-from evalsheet.sheets.apostrophe import unprotect
+from evalsheet.sheets.apostrophe import MarkedCells, unprotect
 from evalsheet.text import as_name, quoted
 
+log = logging.getLogger("evalsheet")
 SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs"}
+MOST_COLUMNS = 16_384  # as in Excel
 _HEADER_WITHIN_ROWS = 50
 _HEADER_WITHIN_CHARS = 200_000
 _HOW_TO_QUOTE = 'A cell with a separator, a quote or a line break is written "like ""this"", here".'
@@ -47,6 +52,9 @@ def read_table(path: Path, wanted: Collection[str], encoding: str = "utf-8") -> 
     try:
         if path.stat().st_size > limits.SHEET_BYTES:
             raise InputError(f"{shown(path)} is over the limit of 200 MB. Split it into suites.")
+        if path.suffix.lower() in (".xlsx", ".xlsm"):
+            return _read_workbook(path, wanted)
+        _require_text(path, encoding)
         separator, skip_spaces = find_dialect(path, wanted, encoding)
         records = read_records(path, separator, encoding, skip_spaces)
         return _tabulate(shown(path), records, wanted, separator)
@@ -58,6 +66,59 @@ def read_table(path: Path, wanted: Collection[str], encoding: str = "utf-8") -> 
             "Save As, Edit filter settings, Unicode UTF-8), or name the encoding that it has, "
             "as in --encoding cp1252 or --encoding utf-16."
         ) from None
+
+
+def _require_text(path: Path, encoding: str) -> None:
+    """Names the files that would decode without complaint, and then make no sense."""
+    with path.open("rb") as file:
+        start = file.read(8)
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InputError(
+            f"{shown(path)} is a spreadsheet program's own format, not CSV. Save it as "
+            '"CSV UTF-8", or as an Excel workbook whose name ends in .xlsx.'
+        )
+    with _open(path, encoding) as text:
+        is_utf8 = codecs.lookup(encoding).name.startswith("utf-8")
+        if start.startswith(codecs.BOM_UTF8) and not is_utf8:
+            raise InputError(
+                f"{shown(path)} is marked as UTF-8, not {encoding}. Remove --encoding, or the "
+                "encoding in evalsheet.toml."
+            )
+        if "\0" in text.read(2):
+            raise UnicodeError
+
+
+def _read_workbook(path: Path, wanted: Collection[str]) -> Table:
+    from evalsheet.sheets.workbook import open_workbook
+
+    name = shown(path)
+    with open_workbook(path) as workbook:
+        ranks = {}
+        for title in workbook.titles:
+            head = islice(workbook.records(title, {}), _HEADER_WITHIN_ROWS)
+            ranks[title] = max((_header_rank(cells, wanted) for _, cells in head), default=0)
+        best = max(ranks.values())
+        title, *rivals = (title for title, rank in ranks.items() if rank == best)
+        if rivals and best:
+            raise InputError(
+                f"{name}: the tabs {quoted(title)} and {quoted(rivals[0])} both have the header, "
+                "and only one is read. Put all the rows on one tab, and delete or hide the other."
+            )
+        unclear: dict[tuple[int, int], str] = {}
+        table = _tabulate(name, workbook.records(title, unclear), wanted, "")
+    problems, doubts = list(table.problems), list[str]()
+    first_row = table.rows[0].number if table.rows else 0
+    for (number, position), why in unclear.items():
+        column = table.columns[position] if position < len(table.columns) else ""
+        if column and number >= first_row and not column.startswith("note"):
+            needed = column in wanted or column.rstrip("0123456789").removesuffix("_") in wanted
+            (problems if needed else doubts).append(
+                f"{table.place(number, column)}: {why}. Format the cell as Text and type it again."
+            )
+    if doubts:
+        more = f" So it is with {len(doubts) - 1:,} more." if doubts[1:] else ""
+        log.warning(doubts[0] + more)
+    return replace(table, problems=problems)
 
 
 def _open(path: Path, encoding: str) -> IO[str]:
@@ -111,7 +172,13 @@ def read_records(path: Path, separator: str, encoding: str, skip_spaces: bool) -
             _lines(file), delimiter=separator, skipinitialspace=skip_spaces, strict=True
         )
         try:
-            for number, cells in enumerate(rows, 1):
+            for cells in rows:
+                if len(cells) > MOST_COLUMNS:
+                    raise InputError(
+                        f"{shown(path)}, row {number + 1} is over the limit of "
+                        f"{MOST_COLUMNS:,} columns. Delete the ones that are not used."
+                    )
+                number += 1
                 yield number, cells
         except csv.Error as error:
             if "field limit" in str(error):
@@ -131,45 +198,50 @@ def read_records(path: Path, separator: str, encoding: str, skip_spaces: bool) -
 def _wrong_separator(place: str, true: str) -> str:
     return (
         f"{place}: a whole row sits in one cell. The file was opened with the wrong separator and "
-        f"then saved. Restore it (git checkout), and open it choosing {SEPARATORS[true]}."
+        f"then saved. Restore it (git checkout), and open it choosing {SEPARATORS.get(true, true)}."
     )
+
+
+def _head(name: str, records: Iterator[Record], wanted: Collection[str], sep: str) -> list[Record]:
+    """The first rows that are not blank. A wrong separator is named before the faults it causes."""
+    head, best = [], 0
+    for number, cells in islice(records, _HEADER_WITHIN_ROWS):
+        rank = _header_rank(cells, wanted)
+        for true in SEPARATORS if rank > best or not best else ():
+            if rank and true != sep and cells[-1].rstrip().endswith(true):
+                raise InputError(_wrong_separator(f"{name}, row {number}", sep or true))
+            if not best and any(_header_rank(cell[:999].split(true), wanted) > 2 for cell in cells):
+                raise InputError(_wrong_separator(f"{name}, row {number}", true))
+        best = max(best, rank)
+        if "".join(cells).strip():
+            head.append((number, cells))
+    return head
 
 
 def _tabulate(name: str, records: Iterable[Record], wanted: Collection[str], sep: str) -> Table:
     remaining = iter(records)
-    head = list(islice(remaining, _HEADER_WITHIN_ROWS))
-    filled = [record for record in head if "".join(record[1]).strip()]
-    if not filled:
-        raise InputError(f"{name} is empty. Its first row should be: {','.join(wanted)}")
-    header_row, header = max(filled, key=lambda record: _header_rank(record[1], wanted))
-    for number, cells in filled:
-        if number > header_row and _header_rank(header, wanted):
-            break
-        for true in SEPARATORS:
-            if any(_header_rank(cell.split(true), wanted) > 2 for cell in cells):
-                raise InputError(_wrong_separator(f"{name}, row {number}", true))
-    if sep in SEPARATORS and header[-1].strip().endswith(tuple(SEPARATORS)):
-        raise InputError(_wrong_separator(name, sep))
+    head = _head(name, remaining, wanted, sep)
+    if not head:
+        raise InputError(f"{name} is empty. It needs a header row, and a row for each case.")
+    header_row, header = max(head, key=lambda record: _header_rank(record[1], wanted))
     columns = [as_name(cell) for cell in header]
     problems = [
         f"{name}, row {header_row}: the column {column} appears twice. Rename or delete one."
-        for position, column in enumerate(columns)
-        if column and columns.index(column) < position
+        for column, times in Counter(columns).items()
+        if column and times > 1
     ]
     if problems:
         raise InputError(*problems)
 
     rows = []
-    width = max(position for position, column in enumerate(columns) if column) + 1
+    width = max((position for position, column in enumerate(columns) if column), default=0) + 1
     unnamed = [position for position in range(width) if not columns[position]]
-    for part in (head[[record[0] for record in head].index(header_row) + 1 :], remaining):
+    for part in ([record for record in head if record[0] > header_row], remaining):
         for number, cells in part:
             joined = "".join(cells)
-            if not joined.strip():
+            if not joined.strip() or cells == header:  # two files were joined
                 continue
             cells += [""] * (width - len(cells))
-            if "'" in joined:
-                cells = [unprotect(cell) for cell in cells]
             stray = [c for c in (*(cells[at] for at in unnamed), *cells[width:]) if c.strip()]
             if stray:
                 problems.append(
@@ -179,5 +251,12 @@ def _tabulate(name: str, records: Iterable[Record], wanted: Collection[str], sep
             elif width > 2 and sep in SEPARATORS and joined.count(sep) > 1 and joined == cells[0]:
                 problems.append(_wrong_separator(f"{name}, row {number}", sep))
             else:
-                rows.append(Row(number, {c: v for c, v in zip(columns, cells, strict=False) if c}))
+                named = {c: v for c, v in zip(columns, cells, strict=False) if c}
+                rows.append(Row(number, _unprotected(named) if "'" in joined else named))
     return Table(name, columns, rows, problems, sep)
+
+
+def _unprotected(saved: dict[str, str]) -> dict[str, str]:
+    cells = MarkedCells({column: unprotect(text) for column, text in saved.items()})
+    cells.protected = frozenset(column for column in saved if cells[column] != saved[column])
+    return cells if cells.protected else saved

@@ -1,0 +1,1 @@
+"""Converts the tests of another tool, or a data set, to a sheet. Nothing in them is ever run."""

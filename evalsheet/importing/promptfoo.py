@@ -1,0 +1,115 @@
+"""One `__expected` cell of a promptfoo CSV, as our checks. The syntax is that of version 0.126."""
+
+import re
+from collections.abc import Mapping
+
+from evalsheet.text import as_name, parse_json
+from evalsheet.types import Check
+
+_DIRECT = {
+    "equals": "exact_match_cased",
+    "contains": "contains_cased",
+    "icontains": "contains",
+    "regex": "regex",
+}
+_CARRIED = "equals|i?contains(?:-all|-any)?|regex|starts-with|is-json|llm-rubric"
+# Any other text is a value to be equalled, so the types that we lack must be known by name.
+_LACKING = (
+    "agent-rubric|answer-relevance|bleu|classifier|contains-(?:html|json|sql|xml)"
+    "|context-(?:faithfulness|recall|relevance)|conversation-relevance|cost|factuality"
+    "|finish-reason|g-eval|gleu|guardrails|is-(?:html|refusal|sql|xml)"
+    "|is-valid-(?:function|openai-function|openai-tools)-call|javascript|latency|levenshtein"
+    "|meteor|model-graded-(?:closedqa|factuality)|moderation|perplexity(?:-score)?|pi|python"
+    "|rouge-[lns]|ruby|search-rubric|similar(?::(?:cosine|dot|euclidean))?|skill-used"
+    "|tool-call-f1|trace-(?:error-spans|span-count|span-duration)|webhook|word-count"
+    "|trajectory:(?:goal-success|step-count|tool-args-match|tool-sequence|tool-used)"
+)
+_ASSERTION = re.compile(
+    rf"(not-)?(?:({_CARRIED})|({_LACKING}))(?:\(\d+(?:\.\d+)?\))?(?::(.*))?", re.DOTALL
+)
+_LIST_ITEM = re.compile(r'[\s,]*+(?:"((?:\\["\\]|""|[^"])*+)"\s*(?=,|\Z)|([^,"][^,]*)|\Z)')
+
+
+class CannotCarry(Exception):
+    """Says why a cell has no equal among our checks."""
+
+
+def _filled(value: str, variables: Mapping[str, str]) -> str:
+    """promptfoo treats a value as a template. Only a plain `{{name}}` can be filled without it."""
+    if value.startswith(("file://", "package:")):
+        raise CannotCarry("it loads a file or code")
+    pieces = re.split(r"\{\{\s*(\w+)\s*\}\}", value)
+    texts, names = pieces[::2], [as_name(name) for name in pieces[1::2]]
+    if any(re.search(r"\{[{%#]", text) for text in texts) or set(names) - variables.keys():
+        raise CannotCarry("it is a template that only promptfoo can fill")
+    pieces[1::2] = [variables[name] for name in names]
+    return "".join(pieces)
+
+
+def _items(value: str) -> list[str]:
+    items, start = [], 0
+    while start < len(value):
+        if not (match := _LIST_ITEM.match(value, start)):
+            raise CannotCarry("a quote in its list is stray")
+        start = match.end()
+        if match[1] is not None:
+            items.append(re.sub(r'\\(["\\])|"(")', r"\1\2", match[1]))
+        elif match[2]:
+            items.append(match[2].strip())
+    return items
+
+
+def _literal(text: str) -> str:
+    escaped = re.sub(r"[\\.^$*+?{}\[\]|()]", r"\\\g<0>", text)
+    return re.sub(
+        r"\A\s|\s\Z", lambda space: f"\\u{ord(space[0]):04x}", escaped
+    )  # cells are trimmed
+
+
+def _of_list(kind: str, items: list[str], no: str) -> list[Check]:
+    if not items or not all(items):
+        raise CannotCarry("its list has no value, or an empty one")
+    family, _, quantity = kind.partition("-")
+    flag = "(?i)" if family == "icontains" else ""
+    if (quantity == "all") != bool(no):  # each item is a demand of its own
+        return [
+            Check(no + _DIRECT[family], item)
+            if item == item.strip()
+            else Check(no + "regex", flag + _literal(item))
+            for item in items
+        ]
+    if no:
+        each = "".join(f"(?=.*{_literal(item)})" for item in items)
+        return [Check("not_regex", f"{flag}(?s)^{each}")]
+    return [Check("regex", flag + "|".join(map(_literal, items)))]
+
+
+def _of_json(schema: str, no: str) -> Check:
+    if no:
+        raise CannotCarry("no check here passes a reply for not being JSON")
+    try:
+        parse_json(schema or "{}")
+    except ValueError:
+        raise CannotCarry("its schema is not written in JSON") from None
+    return Check("json_schema", schema or "{}")
+
+
+def checks_of(cell: str, variables: Mapping[str, str]) -> list[Check]:
+    """Raises CannotCarry."""
+    if cell.startswith(("javascript:", "fn:", "eval:", "python:")):
+        raise CannotCarry("it is code, which is never run; write it as a check in assertions.py")
+    match = _ASSERTION.fullmatch(re.sub(r"\Agrade:", "llm-rubric:", cell))
+    negated, kind, lacking, value = match.groups("") if match else ("", "equals", "", cell)
+    if lacking:
+        raise CannotCarry(f"there is no check like {lacking}")
+    no = "not_" if negated else ""
+    if kind.endswith(("-all", "-any")):
+        return _of_list(kind, [_filled(item, variables) for item in _items(value)], no)
+    value = _filled(value.strip(), variables).strip()
+    if kind == "is-json":
+        return [_of_json(value, no)]
+    if not value:
+        raise CannotCarry("it has no value")
+    if kind == "starts-with":
+        return [Check(no + "regex", "^" + _literal(value))]
+    return [Check(no + _DIRECT.get(kind, "llm_rubric"), value)]

@@ -1,0 +1,69 @@
+"""Writes a new sheet, or changes some cells of one and leaves every other byte alone."""
+
+import re
+import stat
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from evalsheet.files import replacing
+from evalsheet.sheets.apostrophe import at_risk, inert, protect
+from evalsheet.sheets.cases import REQUIRED
+from evalsheet.sheets.table import Table, find_dialect
+
+
+def _field(cell: str, separator: str, *, quote: bool = False) -> str:
+    # Any usual separator is quoted, since spreadsheets can be set to split at several.
+    if quote or separator in cell or re.search(r'[,;\t"\r\n]|\A ', cell):
+        return '"' + cell.replace('"', '""') + '"'
+    return cell
+
+
+def write_sheet(path: Path, rows: Iterable[Sequence[str]]) -> None:
+    """With the mark by which Excel knows UTF-8, and the values that it would rewrite protected."""
+    with replacing(path, "utf-8-sig") as file:
+        for row in rows:
+            cells = (protect(text) if at_risk(text) else inert(text) for text in row)
+            file.write(",".join(_field(cell, ",") for cell in cells) + "\n")
+
+
+def _changed(
+    text: str, separator: str, skip_spaces: bool, changes: Mapping[int, Mapping[int, str]]
+) -> Iterator[str]:
+    """The pieces of the new file. The csv module cannot tell where a cell starts and ends."""
+    sep, spaces = re.escape(separator), " *+" if skip_spaces else ""
+    field = re.compile(rf'{spaces}("(?:[^"]++|"")*+"|[^{sep}\r\n]*+)')
+    cell = field.pattern.replace("(", "(?:", 1)
+    record = re.compile(rf"{cell}(?:{sep}{cell})*+(?:\r\n|\r|\n|\Z)")
+    copied = 0
+    for number, row in enumerate(record.finditer(text, text.startswith("\ufeff")), 1):
+        start = row.start()
+        for position in range(max(changes.get(number, ()), default=-1) + 1):
+            match = field.match(text, start)
+            assert match  # a field may be empty, so one starts anywhere
+            if position in changes[number]:
+                yield text[copied : match.start(1)]
+                yield _field(changes[number][position], separator, quote=match[1].startswith('"'))
+                copied = match.end()
+            start = match.end() + 1
+    yield text[copied:]
+
+
+def set_cells(
+    path: Path, table: Table, encoding: str, values: Mapping[tuple[int, str], str]
+) -> str:
+    """Puts each value, protected, at its row and column. Gives the file's encoding afterwards,
+    which is UTF-8 if the old one cannot hold the values."""
+    changes: dict[int, dict[int, str]] = {}
+    for (row, column), value in values.items():
+        changes.setdefault(row, {})[table.columns.index(column)] = protect(value)
+    old = path.read_bytes().decode(encoding)
+    new = "".join(_changed(old, *find_dialect(path, REQUIRED, encoding), changes))
+    try:
+        new.encode(encoding)
+    except UnicodeEncodeError:
+        new, encoding = "\ufeff" + new, "utf-8"
+    mode = stat.S_IMODE(path.stat().st_mode)
+    with replacing(path, encoding) as file:
+        file.write(new)
+    path.chmod(mode)
+    return encoding
