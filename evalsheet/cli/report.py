@@ -1,0 +1,114 @@
+"""Write the last run as one HTML page, results/report.html, which works offline."""
+
+import argparse
+import sys
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+
+from evalsheet.calibration.record import calibration_note
+from evalsheet.cli import exits, flags, terminal
+from evalsheet.errors import InputError
+from evalsheet.files import shown, write_text
+from evalsheet.gate import confirm
+from evalsheet.gate.baseline import FILE as BASELINE
+from evalsheet.gate.decide import decide
+from evalsheet.history import History
+from evalsheet.reports.findings import Findings
+from evalsheet.reports.html import html_report, html_without_results
+from evalsheet.results import read_run
+from evalsheet.secrets import redact
+from evalsheet.settings import Settings, merge, read_keys
+from evalsheet.suite.details import attempts_by_case
+from evalsheet.suite.gating import Gate, open_review
+from evalsheet.types import Json, Run
+
+FILE = "report.html"
+_MOST_COMMITS = 40
+_UNASKED = (
+    "This suite's gate asks again for the cases that dropped, and this report did not. "
+    "`evalsheet report --confirm` does."
+)
+_FLAGS = {
+    "The rules, as for regress": (
+        "policy",
+        "tolerance",
+        "min_score",
+        "against",
+        "committed",
+        "out",
+    ),
+    "A noisy model": ("confirm", "workers", "budget", "max_calls"),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options]"
+    flags.add_common(parser)
+    flags.add_settings(parser, _FLAGS)
+
+
+def _findings(folder: Path, given: Mapping[str, object], run: Run) -> Findings:
+    """Raises InputError wherever `regress` would, except for want of a baseline."""
+    review = open_review(folder, given)
+    gate = Gate(review)
+    results = gate.results()
+    if not (review.commit or (folder / BASELINE).exists()):
+        return Findings(run)
+    baseline = gate.baseline()
+    # Only the flag spends money: `confirm` in the settings file is meant for the gate.
+    unasked = gate.rules.confirm and "confirm" not in given
+    samples = {} if unasked else gate.ask_again(results, baseline)
+    decision = decide(results, baseline, gate.rules, samples)
+    if review.run_flags is None:
+        decision.notes.append("These results were not made in this checkout.")
+    if unasked and confirm.plan(results, baseline):
+        if not decision.blocks:  # asking again might still block
+            raise InputError(_UNASKED)
+        decision.notes.append(_UNASKED)
+    return Findings(run, decision)
+
+
+def _scores(folder: Path, out: str, run: Run) -> list[Json]:
+    """The committed scores, then this run's if it is not the last of them. Empty without git."""
+    try:
+        commits = list(History(folder, out, _MOST_COMMITS).scores())
+    except InputError:
+        return []
+    if commits and commits[-1]["fingerprint"] != run.summary["fingerprints"]["results"]:
+        commits.append({"commit": "", "score": run.summary["score"]})
+    return commits
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    folder, given = arguments.suite.resolve(), flags.given(arguments)
+    path = folder / str(given.get("out", Settings().out)) / FILE
+    try:
+        keys = read_keys(folder)
+        out = merge(keys, given).out
+        path = folder / out / FILE
+        run = read_run(folder / out)
+    except InputError as error:
+        if path.is_file():
+            write_text(path, html_without_results(folder.name, redact(str(error))))
+        raise
+    # Written first, so that not even a crash or a kill leaves an earlier GO in place.
+    write_text(path, html_without_results(folder.name, "evalsheet report did not finish."))
+    with redirect_stdout(sys.stderr):  # what a suite's own checks print must not spoil --json
+        try:
+            findings = _findings(folder, given, run)
+        except InputError as error:
+            findings = Findings(run, problem=redact(str(error)))
+        attempts = attempts_by_case(folder, keys, out, run, [result.id for result in run.results])
+    if judge := run.summary["judge"]:
+        findings = replace(findings, calibration=calibration_note(folder, judge))
+    write_text(path, html_report(folder.name, findings, attempts, _scores(folder, out, run)))
+    if findings.problem:
+        terminal.complain(findings.problem)
+    if arguments.json:
+        problem = {"error": findings.problem} if findings.problem else {}
+        terminal.say_json({"path": str(path), "verdict": findings.verdict, **problem})
+    else:
+        terminal.say([f"{findings.verdict}: {findings.headline}", f"Wrote {shown(path)}."])
+    return exits.BAD_INPUT if findings.problem else exits.OK
