@@ -23,7 +23,10 @@ def resolve_commit(folder: Path, ref: str) -> str:
         return found.strip()
     shallow = git(folder, "rev-parse", "--is-shallow-repository")
     if shallow is None:
-        raise InputError(f"{shown(folder)} is not in a git repository, so it has no commit {ref}.")
+        raise InputError(
+            f"{shown(folder)} is not in a git repository that git will open, so it has no commit "
+            f"{ref}. See what `git status` says there."
+        )
     if shallow.strip() == "true":
         raise InputError(
             f"This shallow clone does not have {ref}. Fetch the history: `git fetch --unshallow "
@@ -35,4 +38,10 @@ def resolve_commit(folder: Path, ref: str) -> str:
 
 def read_at(folder: Path, commit: str, path: str) -> str | None:
     """The text of `path`, relative to `folder`, or None if that commit does not have it."""
-    return git(folder, "cat-file", "blob", f"{commit}:./{path}")
+    text = git(folder, "cat-file", "blob", f"{commit}:./{path}")
+    if text is None and git(folder, "ls-tree", commit, "--", path):  # unreadable is not absent
+        raise InputError(
+            f"git cannot read {path} at commit {commit[:8]}. If this is a partial clone, clone "
+            "again without --filter."
+        )
+    return text

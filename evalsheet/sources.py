@@ -42,10 +42,10 @@ def local_modules(path: Path, roots: Sequence[Path]) -> list[Path]:
 
 
 def _shape(node: object) -> object:
-    """The syntax tree without the parts that differ between Python versions, as ast.dump does."""
+    """The syntax tree without what differs between Python versions, which ast.dump keeps."""
     if isinstance(node, list):
         return [_shape(item) for item in node if not _is_docstring(item)]
-    if isinstance(node, ast.Constant):
+    if isinstance(node, ast.Constant | ast.MatchSingleton):
         return ascii(node.value)
     if isinstance(node, ast.JoinedStr):  # some versions add empty pieces
         return ["f", [_shape(part) for part in node.values if getattr(part, "value", 1) != ""]]

@@ -7,7 +7,7 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 Z95 = NormalDist().inv_cdf(0.975)
-_EXACT_UP_TO = 600
+_EXACT_CASES, _EXACT_RUNS = 600, 3000  # the exact sum takes their product in steps
 
 
 class Counts(NamedTuple):
@@ -61,13 +61,14 @@ def drop_p_value(pairs: Iterable[Pair]) -> float:
     """One-sided: the chance of so few later passes if no case changed.
 
     Each case is its own stratum, so one case gives Fisher's exact test, and single runs give the
-    exact McNemar test. Past 600 unsteady cases with repeats, the normal approximation takes over.
+    exact McNemar test. With repeats of very many unsteady cases, a normal curve takes over.
     """
     unsteady = Counter(p for p in pairs if 0 < p[0].passes + p[1].passes < p[0].runs + p[1].runs)
     observed = sum(after.passes * n for (_, after), n in unsteady.items())
     if all(before.runs == after.runs == 1 for before, after in unsteady):
         return sign_test(observed, unsteady.total())
-    if unsteady.total() > _EXACT_UP_TO:
+    runs = sum(after.runs * n for (_, after), n in unsteady.items())
+    if unsteady.total() > _EXACT_CASES or runs > _EXACT_RUNS:
         mean = variance = 0.0
         for pair, n in unsteady.items():
             chances = list(enumerate(_chances(*pair)))

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from evalsheet.gate.baseline import entry_of, state_of
 from evalsheet.gate.records import Entry, Snapshot, changed_grading
+from evalsheet.text import listed
 from evalsheet.types import Json
 
 Acceptances = Mapping[str, Sequence[Json]]
@@ -67,7 +68,7 @@ def _made_on_branch(branch: Sequence[Json], base: Sequence[Json]) -> Iterator[Js
 def honour(base: Snapshot, branch: Snapshot | None) -> Snapshot:
     """`base`, moved on by each acceptance of the branch that starts from where `base` stands."""
     if branch is None:
-        return base
+        return replace(base, cautions=["This branch has no baseline.json. Restore it from git."])
     entries, setup, honoured = dict(base.entries), _setup(base), []
     for name, stored in branch.accepted.items():
         for acceptance in _made_on_branch(stored, base.accepted.get(name, ())):
@@ -83,6 +84,10 @@ def honour(base: Snapshot, branch: Snapshot | None) -> Snapshot:
             if setup.get(part) == acceptance["old"]:
                 honoured.append((part, acceptance["reason"]))
                 setup[part] = acceptance["new"]
+    unexplained = [
+        name for name, old in entries.items() if not needs_no_reason(old, branch.entries.get(name))
+    ] + changed_grading(setup, branch.grading)
+    caution = f"This branch's baseline.json differs with no accepted reason: {listed(unexplained)}."
     return replace(
         base,
         entries=entries,
@@ -91,4 +96,5 @@ def honour(base: Snapshot, branch: Snapshot | None) -> Snapshot:
         accepted={**base.accepted, **branch.accepted},
         accepted_setup={**base.accepted_setup, **branch.accepted_setup},
         honoured=list(dict.fromkeys(honoured)),
+        cautions=[caution] if unexplained else [],
     )

@@ -15,6 +15,7 @@ from evalsheet.types import Check, Json
 
 FORMAT = 1
 FILE = "baseline.json"
+_ALWAYS = ("assertions.py", "extract")  # a part of the grading that is absent is never compared
 T = TypeVar("T")
 
 
@@ -55,6 +56,8 @@ def entry_of(line: Json) -> Entry:
         raise ValueError("the status, counts or points are impossible")
     if status != "skip" and not runs:
         raise ValueError("a graded case has no runs")
+    if status == "pass" and 2 * passes <= runs:
+        raise ValueError("a case that passed has too few passes")
     return Entry(test, status, Counts(passes, runs), _typed(line.get("answer", ""), str))
 
 
@@ -86,12 +89,14 @@ def parse_baseline(text: str, place: str = FILE) -> Snapshot:
             if line["status"] != "removed":
                 entries[name] = entry_of(line)
         where = ""
+        if all(entry.status == "skip" for entry in entries.values()):
+            raise ValueError("it has no graded case")
         return Snapshot(
             entries,
             _typed(data["model"], str),
             _typed(data["replayed"], bool),
             _typed(data["judge_replayed"], bool),
-            {"assertions.py": data["grading"]["assertions.py"], **data["grading"]},
+            {part: _typed(data["grading"][part], str) for part in (*_ALWAYS, *data["grading"])},
             {k: {"mean": float(v["mean"]), "n": int(v["n"])} for k, v in data["metrics"].items()},
             accepted=accepted,
             accepted_setup={k: _acceptances(v, of_case=False) for k, v in data["accepted"].items()},

@@ -143,11 +143,17 @@ def _under_policy(found: Decision, rules: Settings, confirming: bool) -> Iterato
 
 def _notes(found: Decision, confirming: bool) -> Iterator[str]:
     before, after = found.baseline, found.results
-    if confirming and not all(confirm.is_thick(before.entries[name]) for name in found.paired):
+    yield from before.cautions
+    thin = [name for name in found.paired if not confirm.is_thick(before.entries[name])]
+    if confirming and thin:
+        where = "" if thin == found.paired else f" in {listed(thin)}"
         yield (
-            "The baseline is too thin to confirm against, so it excuses nothing. Record it with "
-            f"`evalsheet run --repeat {confirm.BASELINE_RUNS}` and `evalsheet regress --update`."
+            f"The baseline is too thin to confirm against, so it excuses nothing{where}. Record it "
+            f"with `evalsheet run --repeat {confirm.BASELINE_RUNS}` and "
+            "`evalsheet regress --update`."
         )
+    if after.replayed and not before.replayed:
+        yield "These results are a replay, and the baseline's were live. No model was called."
     if after.model != before.model:
         yield f"The model is {after.model}; the baseline's was {before.model}."
     if found.flaky:

@@ -25,9 +25,9 @@ class Test:
             "points": self.points != old.points,
             "critical": self.critical != old.critical,
             "fake_reply": self.typed and not old.typed,
-            **{name: text != old.cells.get(name, text) for name, text in self.cells.items()},
         }
-        return [name for name, differs in changed.items() if differs]
+        cells = [name for name, text in self.cells.items() if text != old.cells.get(name, text)]
+        return [name for name, differs in changed.items() if differs] + cells
 
 
 def test_of(case: Case, columns: Sequence[str], *, typed: bool = False) -> Test:
@@ -55,10 +55,9 @@ class Snapshot:
     cases: Sequence[Case] = ()
     # Only a baseline has these. An acceptance is {"old": …, "new": …, "reason": …}.
     accepted: Mapping[str, Sequence[Json]] = field(default_factory=dict)  # by case
-    accepted_setup: Mapping[str, Sequence[Json]] = field(
-        default_factory=dict
-    )  # by part, or "model"
+    accepted_setup: Mapping[str, Sequence[Json]] = field(default_factory=dict)  # by part or "model"
     honoured: Sequence[tuple[str, str]] = ()  # under --against: what was accepted, and why
+    cautions: Sequence[str] = ()  # under --against: how a merge would change the gate itself
 
     @property
     def score(self) -> float | None:

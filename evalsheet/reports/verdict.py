@@ -82,6 +82,12 @@ def _other_changes(decision: Decision) -> Iterator[str]:
     yield from (f"ACCEPTED  {listed(names)}: {clip(why, 300)}" for why, names in reasons.items())
 
 
+def _why_go(decision: Decision) -> str:
+    if failures := len(decision.broke) + len(decision.new_failing):
+        return f"the policy allows {count(failures, 'new failure')}"
+    return "no drop was confirmed" if decision.flaky else "nothing fell below the baseline"
+
+
 def verdict_lines(decision: Decision, run: Run) -> Iterator[str]:
     if changes := [*_failures(decision, run), *error_lines(run.results), *_other_changes(decision)]:
         yield from (*changes, "")
@@ -96,4 +102,4 @@ def verdict_lines(decision: Decision, run: Run) -> Iterator[str]:
     label = "NO VERDICT" if decision.errors else decision.verdict
     yield from (f"{label}: {block}" for block in decision.blocks)
     if not decision.blocks:
-        yield f"GO: nothing fell below the baseline (policy: {decision.policy})"
+        yield f"GO: {_why_go(decision)} (policy: {decision.policy})"

@@ -60,6 +60,9 @@ def grading(inputs: Inputs, judge_name: str | None) -> dict[str, str]:
         parts["judge"] = judge_name
         parts["judge_threshold"] = str(settings.judge_threshold)
         parts["judge_prompt"] = digest(prompt.template.text) if prompt.is_own else ""
+        provider, target = split_spec(settings.judge)
+        if provider == "python":
+            parts["judge_code"] = _function_code(folder, target)
     schemas = inputs.grader.registry.schemas
     return parts | {name: digest(parse_json(schemas[name])) for name in sorted(schemas)}
 
@@ -70,14 +73,14 @@ def model_files(folder: Path, settings: Settings) -> dict[str, str]:
         if provider == "fake" and (folder / target).is_file():
             found[target] = digest(read_text(folder / target))
         elif provider == "python":
-            file, _ = locate(folder, target)
-            roots = list(dict.fromkeys([file.parent, folder, *_package_roots(file)]))
-            found[target.rpartition(":")[0]] = code_fingerprint(file, roots)
+            found[target.rpartition(":")[0]] = _function_code(folder, target)
     return found
 
 
-def _package_roots(file: Path) -> list[Path]:
-    return [folder.parent for folder in file.parents if (folder / "__init__.py").exists()]
+def _function_code(folder: Path, target: str) -> str:
+    file, _ = locate(folder, target)
+    above_packages = [path.parent for path in file.parents if (path / "__init__.py").exists()]
+    return code_fingerprint(file, list(dict.fromkeys([file.parent, folder, *above_packages])))
 
 
 def _settings_file(keys: Json) -> str:

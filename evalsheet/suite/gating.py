@@ -1,9 +1,11 @@
 """The steps of the gate: load results that are fresh, load the baseline, ask again, accept."""
 
 import os
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from evalsheet import git
@@ -22,7 +24,7 @@ from evalsheet.suite import fingerprints
 from evalsheet.suite.attempts import Job
 from evalsheet.suite.inputs import Inputs, load_inputs
 from evalsheet.suite.journal import Journal
-from evalsheet.suite.plan import make_plan
+from evalsheet.suite.plan import Plan, make_plan
 from evalsheet.suite.running import ask_model, grade
 from evalsheet.text import listed
 from evalsheet.types import Json, Run
@@ -70,15 +72,31 @@ def snapshot_of(run: Run, inputs: Inputs) -> Snapshot:
         entries[case.id] = Entry(
             test, result.status, Counts(result.passes, result.runs), result.actual
         )
+    grading = dict(summary["fingerprints"]["grading"])
+    if grading.get("judge") == "fake":  # a replay that played no verdict, so no judge graded
+        del grading["judge"]
     return Snapshot(
         entries,
         summary["model"],
         summary["replayed"],
         summary["judge_replayed"],
-        summary["fingerprints"]["grading"],
+        grading,
         summary["metrics"],
         cases=inputs.cases,
     )
+
+
+def _ask(plan: Plan, asked: Counter[str], wanted: Mapping[str, int]) -> Counter[str]:
+    """The passes of each case in one round. `asked` numbers the repeats across rounds."""
+    jobs = [Job(c, asked[c.id] + n) for c in plan.cases for n in range(wanted.get(c.id, 0))]
+    asked.update(wanted)
+    with ThreadPoolExecutor(plan.inputs.settings.workers) as pool:
+        attempts = list(pool.map(lambda job: grade(plan, job, ask_model(plan, job)), jobs))
+    for attempt in attempts:
+        if attempt.status == "error":
+            reason = next(o.reason for o in attempt.outcomes if o.status == "error")
+            raise NoVerdict(f"No verdict: {attempt.job.case.id} could not be asked again: {reason}")
+    return Counter(attempt.job.case.id for attempt in attempts if attempt.status == "pass")
 
 
 @dataclass
@@ -93,11 +111,12 @@ class Review:
     run: Run
     run_flags: Json | None  # None if the results were not made in this checkout
     spend: Json = field(default_factory=dict)  # of --confirm
+    changed_rules: Sequence[str] = ()  # that this branch sets otherwise than --against's commit
 
 
 def open_review(folder: Path, flags: Mapping[str, object]) -> Review:
     keys = read_keys(folder := folder.resolve())
-    settings, commit = merge(keys, flags), ""
+    settings, commit, changed = merge(keys, flags), "", []
     if settings.reason and not settings.update:
         raise InputError("--reason goes with --update.")
     if settings.against:  # a branch must not be able to loosen its own gate
@@ -106,6 +125,8 @@ def open_review(folder: Path, flags: Mapping[str, object]) -> Review:
             git.read_at(folder, commit, FILE) or "", f"{FILE} at {settings.against}"
         )
         rules = {name: value for name, value in theirs.items() if name in _RULES}
+        here, there = merge(keys, {}), merge(rules, {})
+        changed = [name for name in _RULES if getattr(here, name) != getattr(there, name)]
         settings = merge({k: v for k, v in keys.items() if k not in _RULES} | rules, flags)
     journal = Journal(folder, settings.out)
     if journal.unfinished:
@@ -118,7 +139,7 @@ def open_review(folder: Path, flags: Mapping[str, object]) -> Review:
             "These results were not made in this checkout, and CI is set. Run the suite first, "
             "or pass --committed to gate the committed results."
         )
-    return Review(folder, keys, flags, settings, commit, run, run_flags)
+    return Review(folder, keys, flags, settings, commit, run, run_flags, changed_rules=changed)
 
 
 class Gate:
@@ -138,10 +159,7 @@ class Gate:
         review, summary = self._review, self._review.run.summary
         baseline = read_baseline(review.folder)
         if review.commit:
-            place = f"{BASELINE} at {self.rules.against}"
-            if (text := git.read_at(review.folder, review.commit, BASELINE)) is None:
-                raise InputError(f"There is no {place}. Merge a first baseline there.")
-            baseline = honour(parse_baseline(text, place), baseline)
+            baseline = self._baseline_at_commit(baseline)
         if baseline is None:
             if self.rules.update:
                 return Snapshot({}, summary["model"])
@@ -153,12 +171,28 @@ class Gate:
         typed_over_replay = summary["model"] == "fake" and baseline.replayed
         other_model = baseline.model not in (summary["model"], "fake") and not typed_over_replay
         if summary["replayed"] and other_model and not self.rules.reason.strip():
+            against = f"--against {self.rules.against} " if review.commit else ""
             raise InputError(
                 f"These results are a replay of {summary['model']}, and the baseline is from "
                 f"{baseline.model}. Run with --model {baseline.model}, or accept the change of "
-                'model with --update --reason "why".'
+                f'model with {against}--update --reason "why".'
             )
         return baseline
+
+    def _baseline_at_commit(self, own: Snapshot | None) -> Snapshot | None:
+        review, place = self._review, f"{BASELINE} at {self.rules.against}"
+        if (text := git.read_at(review.folder, review.commit, BASELINE)) is None:
+            if self.rules.update:  # the first baseline has to be made on some branch
+                return own
+            raise InputError(f"There is no {place}. Merge a first baseline there.")
+        baseline = honour(parse_baseline(text, place), own)
+        if not review.changed_rules:
+            return baseline
+        caution = (
+            f"This branch changes the gate's own rules ({listed(review.changed_rules)}). "
+            "They count only once it is merged."
+        )
+        return replace(baseline, cautions=[*baseline.cautions, caution])
 
     def ask_again(self, results: Snapshot, baseline: Snapshot) -> confirm.Samples | None:
         """With --confirm, fresh samples of the steady cases that dropped. Otherwise None."""
@@ -170,35 +204,36 @@ class Gate:
         settings = self._settings_of_last_run(list(needed))
         with Calls(self._review.folder, settings, use_cache=False) as calls:
             plan = make_plan(self._review.folder, settings, calls)
-            jobs = [Job(case, n) for case in plan.cases for n in range(needed.get(case.id, 0))]
-            with ThreadPoolExecutor(settings.workers) as pool:
-                attempts = list(pool.map(lambda job: grade(plan, job, ask_model(plan, job)), jobs))
+            samples = confirm.gather(needed, baseline, partial(_ask, plan, Counter()))
             self._review.spend = calls.spend()
-        passes = dict.fromkeys(needed, 0)
-        for attempt in attempts:
-            if attempt.status == "error":
-                reason = next(o.reason for o in attempt.outcomes if o.status == "error")
-                raise NoVerdict(
-                    f"No verdict: {attempt.job.case.id} could not be asked again: {reason}"
-                )
-            passes[attempt.job.case.id] += attempt.status == "pass"
-        return {name: Counts(passes[name], needed[name]) for name in needed}
+        return samples
 
     def _settings_of_last_run(self, only: list[str]) -> Settings:
         review = self._review
         last = {k: v for k, v in (review.run_flags or {}).items() if k not in _OF_ONE_RUN}
         if lost := [name for name, value in last.items() if value is None]:
             raise InputError(f"--confirm cannot repeat {flag(lost[0])}: put its URL in {FILE}.")
-        given = review.run.summary["settings"] | review.keys | last
-        return replace(merge(given, review.flags), only=only, repeat=1, batch=False)
+        then = review.run.summary["settings"]
+        settings = merge(then | review.keys | last, review.flags)
+        settings = settings if "judge" in then else replace(settings, judge="")
+        # Samples of another model or prompt must never excuse a drop.
+        now = fingerprints.tracked_settings(review.folder, settings)
+        other = [name for name in {**then, **now} if then.get(name) != now.get(name)]
+        if other and review.run_flags is None:
+            raise InputError(
+                "--confirm cannot repeat these results: they were made elsewhere, with another "
+                f"{flag(other[0])} than {FILE} has. Run the suite here first."
+            )
+        return replace(settings, only=only, repeat=1, batch=False)
 
 
 def update_baseline(review: Review, decision: Decision) -> None:
     """Raises InputError if the gate would block and there is no reason."""
     old, reason = decision.baseline, review.settings.reason.strip()
-    if decision.blocks and old.entries and not reason:
+    first = not old.grading  # under --against, a real baseline may have had every case removed
+    if decision.blocks and not first and not reason:
         raise InputError(
             *(f"The gate would block: {block}." for block in decision.blocks),
             'To accept that, say why: --update --reason "…"',
         )
-    write_baseline(review.folder, accept(decision.results, old if old.entries else None, reason))
+    write_baseline(review.folder, accept(decision.results, None if first else old, reason))

@@ -1,0 +1,78 @@
+"""Baselines hold code fingerprints, so no release or Python version may change one."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from harness import ROOT
+
+from evalsheet.sources import code_fingerprint
+
+# Syntax whose tree differs between versions: f-strings, and nodes that gained fields.
+CODE = '''
+"""A docstring."""
+import re as regex
+from os import path
+
+class Rule(dict, metaclass=type):
+    limit: int = 0
+
+    async def grade(self, text, /, *more, strict=False, wide, **rest) -> None:
+        async with text as opened:
+            yield [x async for x in opened if x], {**rest, 1: b"\\xff", 2.5: 1j, ...: u"বাংলা"}
+
+def describe(a, width):
+    match a:
+        case [0, *_] | {"k": False} | Rule(limit=None) if (n := a[1:, ::2]):
+            return f"{a!r:>{width}} {a=} {{}}" "joined" f"{a:{width}.{n}f}{''}" f"" rf"\\d{a:}"
+    try:
+        del a.b
+    except* ValueError as error:
+        raise KeyError(lambda x=-1: not x < 2 <= 3) from error
+'''
+PINNED = "caed3448490735de94198f856574ee5b"
+PRINT = (
+    "import sys, pathlib; from evalsheet.sources import code_fingerprint; "
+    "print(code_fingerprint(pathlib.Path(sys.argv[1]), []))"
+)
+
+
+def fingerprint(folder, code):
+    (folder / "code.py").write_text(code, encoding="utf-8")
+    return code_fingerprint(folder / "code.py", [folder])
+
+
+def other_pythons():
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    for minor in range(11, 20):
+        found = [*pyenv.glob(f"versions/3.{minor}.*/bin/python"), shutil.which(f"python3.{minor}")]
+        if found[0] and not subprocess.run([found[0], "-V"], capture_output=True).returncode:
+            yield found[0]
+
+
+def test_the_fingerprint_is_pinned_on_every_python_at_hand(tmp_path):
+    assert fingerprint(tmp_path, CODE) == PINNED
+    for python in (sys.executable, *other_pythons()):
+        command = [python, "-B", "-c", PRINT, tmp_path / "code.py"]
+        assert subprocess.check_output(command, cwd=ROOT, text=True).strip() == PINNED, python
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("int = 0", "int = False"),
+        ("int = 0", "int = 0.0"),
+        ("int = 0", "int = ''"),
+        ('"k": False', '"k": None'),
+        ("strict=False, wide", "strict, wide=False"),
+        ("a[1:, ::2]", "a[:1, ::2]"),
+        ("!r", "!s"),
+        ("from os", "from .os"),
+        ("x < 2", "x <= 2"),
+    ],
+)
+def test_the_smallest_change_of_meaning_changes_it(tmp_path, old, new):
+    assert fingerprint(tmp_path, CODE.replace(old, new)) != fingerprint(tmp_path, CODE)
