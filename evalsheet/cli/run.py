@@ -21,7 +21,7 @@ from evalsheet.types import Run
 
 _OWN_FLAGS = {
     "What to run": ("only", "repeat"),
-    "Speed and spend": ("dry_run",),
+    "Speed and spend": ("batch", "cluster", "dry_run"),
     "Results": ("out", "results_separator", "record", "min_score"),
 }
 
@@ -55,6 +55,7 @@ def execute(arguments: argparse.Namespace, loop: Callable[[Suite], Run] | None =
             counted = estimate(plan, setup.calls)
         else:
             total = settings.repeat * sum(not case.skip for case in plan.cases)
+            setup.on_batch_news = terminal.complain
             with terminal.progress(total) as setup.on_scored:
                 run = (loop or starter_run())(Suite(setup))
     if settings.dry_run:

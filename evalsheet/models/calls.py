@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from evalsheet.errors import InputError
 from evalsheet.files import state_folder
@@ -13,7 +13,6 @@ from evalsheet.models.cache import Cached
 from evalsheet.models.column import column_model
 from evalsheet.models.endpoint import RECORDINGS, Endpoint
 from evalsheet.models.fake import FakeModel
-from evalsheet.models.function import FunctionModel
 from evalsheet.models.prices import Price, price_of
 from evalsheet.models.retry import Halt, Pace, WithRetries
 from evalsheet.models.spend import Budget, Metered, Tally
@@ -21,6 +20,9 @@ from evalsheet.models.store import Store
 from evalsheet.secrets import load_environment
 from evalsheet.settings import FILE, Settings
 from evalsheet.types import Json, Model, Reply
+
+if TYPE_CHECKING:
+    from evalsheet.models.cluster import Cluster
 
 Role = Literal["model", "judge"]
 INTERRUPTED = "interrupted"
@@ -44,6 +46,7 @@ class Calls:
         self._paces: dict[str, Pace] = {}
         self._connected: dict[Role, tuple[Model, Price | None]] = {}
         self._connecting = threading.Lock()
+        self._cluster: Cluster | InputError | None = None
 
     def __enter__(self) -> Self:
         _open_calls.add(self)
@@ -52,6 +55,8 @@ class Calls:
     def __exit__(self, *error: object) -> None:
         _open_calls.discard(self)
         self.disconnect()
+        if self._cluster and not isinstance(self._cluster, InputError):
+            self._cluster.close()
         if "store" in vars(self):
             self.store.close()
 
@@ -66,32 +71,57 @@ class Calls:
     def price(self, endpoint: Endpoint) -> Price | None:
         return price_of(endpoint, self.settings.prices)
 
+    def batch_price(self, endpoint: Endpoint) -> Price | None:
+        full = self.price(endpoint)
+        return (lambda usage: full(usage) / 2) if full else None
+
+    def _join_cluster(self) -> "Cluster":
+        """Tried once, so that a scheduler that is not there is waited for once."""
+        from evalsheet.models.cluster import Cluster
+
+        try:
+            self._cluster = self._cluster or Cluster(self.settings.cluster, self.settings.workers)
+        except InputError as error:
+            self._cluster = error
+        if isinstance(self._cluster, InputError):
+            raise self._cluster
+        return self._cluster
+
+    def _connect(self, endpoint: Endpoint) -> Model:
+        if not self.settings.cluster:
+            return adapters.connect(endpoint)
+        from evalsheet.models.cluster import OnCluster
+
+        return OnCluster(self._join_cluster(), endpoint)
+
     def connection(self, endpoint: Endpoint, role: Role) -> tuple[Model, Price | None]:
         """Made at the first request, so that a run from the cache imports no SDK."""
         if role not in self._connected:
             with self._connecting:
                 if role not in self._connected:
-                    self._connected[role] = adapters.connect(endpoint), self.price(endpoint)
+                    self._connected[role] = self._connect(endpoint), self.price(endpoint)
         return self._connected[role]
 
     def keywords_of(self, endpoint: Endpoint) -> dict[str, bool]:
         """The parameters of a `python:` model after the prompt, and which it cannot do without."""
         function, _ = self.connection(endpoint, "model")
-        assert isinstance(function, FunctionModel)
-        return function.keywords
+        keywords: dict[str, bool] = vars(function)["keywords"]
+        return keywords
 
     def require_access(self, endpoint: Endpoint, role: Role) -> None:
         """Raises InputError now, before anything is paid for, if calls could not be made."""
-        if endpoint.provider in ("python", "http"):
-            self.connection(endpoint, role)
+        if self.settings.cluster:
+            self._join_cluster()
+        if endpoint.provider in ("python", "http") or (endpoint.is_api and self.settings.cluster):
+            self.connection(endpoint, role)  # on a cluster, the key is the worker's
         elif endpoint.is_api:
             endpoint.key()
-            if self.budget.dollars is not None and self.price(endpoint) is None:
-                raise InputError(
-                    f"--budget needs the price of {endpoint.name}, which is unknown. Add it to "
-                    f'{FILE}, in USD a million tokens: prices."{endpoint.name}" = '
-                    "{input = 0.1, output = 0.5}"
-                )
+        if endpoint.is_api and self.budget.dollars is not None and self.price(endpoint) is None:
+            raise InputError(
+                f"--budget needs the price of {endpoint.name}, which is unknown. Add it to "
+                f'{FILE}, in USD a million tokens: prices."{endpoint.name}" = '
+                "{input = 0.1, output = 0.5}"
+            )
 
     def open(
         self, endpoint: Endpoint, role: Role, keep: Callable[[Reply], bool] = lambda reply: True

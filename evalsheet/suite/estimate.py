@@ -14,7 +14,8 @@ _BYTES_A_TOKEN = 6  # generous, for a reply that the judge will read and that is
 
 class _Counter:
     def __init__(self, endpoint: Endpoint, model: Model, calls: Calls) -> None:
-        self._model, self._endpoint, self._price = model, endpoint, calls.price(endpoint)
+        self._model, self._endpoint = model, endpoint
+        self._price = (calls.batch_price if calls.settings.batch else calls.price)(endpoint)
         self._seen: set[str] = set()
         self.calls = self.cached = 0
         self.cost: float | None = 0.0

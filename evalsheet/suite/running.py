@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from evalsheet.errors import InputError, NoVerdict
 from evalsheet.models.calls import INTERRUPTED, Calls
@@ -19,6 +20,9 @@ from evalsheet.suite.journal import PARTIAL, Journal
 from evalsheet.suite.plan import Plan, make_plan
 from evalsheet.text import storable
 from evalsheet.types import Json, Reply, Request, Run
+
+if TYPE_CHECKING:
+    from evalsheet.suite.batching import Batches
 
 
 def ask_model(plan: Plan, job: Job) -> Reply | NoVerdict:
@@ -61,6 +65,7 @@ class Setup:
     out: str
     partial: bool
     on_scored: Callable[[], None] = lambda: None
+    on_batch_news: Callable[[str], None] = lambda news: None
 
 
 class Suite:
@@ -71,12 +76,19 @@ class Suite:
         inputs = setup.plan.inputs
         self.workers = inputs.settings.workers
         self._started = time.monotonic()
+        self._batches: Batches | None = None
         # Read now, so that a file which is edited during the run makes the results stale.
         self._model_files = fingerprints.model_files(inputs.folder, inputs.settings)
         self._grading = fingerprints.grading(inputs, inputs.settings.judge)
 
     def jobs(self) -> list[Job]:
-        """One for each case and repeat."""
+        """One for each case and repeat. With --batch, this is where their replies are awaited."""
+        if self._plan.inputs.settings.batch and not self._batches:
+            from evalsheet.suite.batching import Batches
+
+            self._batches = Batches(self._plan, self._setup.calls, self._setup.on_batch_news)
+            self._plan = self._batches.plan
+            self._batches.fetch()
         return self._plan.jobs()
 
     def call(self, job: Job) -> Reply | NoVerdict:
@@ -114,6 +126,8 @@ class Suite:
         Journal(plan.inputs.folder, self._setup.out).finish(
             run, self._setup.flags, ordered, plan.request
         )
+        if self._batches:
+            self._batches.finish()
         return run
 
     def _what_was_run(self) -> Json:
@@ -186,6 +200,12 @@ def set_up(folder: Path, flags: Mapping[str, object]) -> Iterator[Setup]:
     settings = merge(keys, flags)
     if (folder / out).is_file():
         raise InputError(f"--out: {out} is a file. Name a folder for results.csv and summary.json.")
+    if settings.batch and settings.cluster:
+        raise InputError("--batch leaves no calls for --cluster to make. Use one or the other.")
     with Calls(folder, settings) as calls:
         plan = make_plan(folder, settings, calls, calling=not settings.dry_run)
+        if settings.batch:
+            from evalsheet.suite.batching import require_batch_apis
+
+            require_batch_apis(plan)
         yield Setup(plan, calls, keys, flags, out, partial)

@@ -1,0 +1,1 @@
+"""The providers' batch APIs: half the price, and an answer within a day."""

@@ -1,0 +1,75 @@
+"""OpenAI's Batch API, over Responses."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Final
+
+import openai
+
+from evalsheet.models import openai_responses as responses
+from evalsheet.models.batches import api
+from evalsheet.models.batches.ledger import Batch
+from evalsheet.models.endpoint import Endpoint
+from evalsheet.types import Json, Request
+
+_PATH: Final = "/v1/responses"
+_ENDED = ("completed", "failed", "expired", "cancelled")
+
+
+class OpenAIBatches:
+    most_requests, most_bytes = 50_000, 200_000_000
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint, self._client = endpoint, responses.client(endpoint)
+
+    def item(self, custom_id: str, request: Request) -> Json:
+        body = responses.body(self._endpoint.model, request)
+        return {"custom_id": custom_id, "method": "POST", "url": _PATH, "body": body}
+
+    def submit(self, batch: Batch, items: Sequence[Json]) -> str:
+        lines = b"".join(json.dumps(item).encode() + b"\n" for item in items)
+        with api.translated_errors(openai, self._endpoint):
+            file = self._client.files.create(file=("evalsheet.jsonl", lines), purpose="batch")
+            return self._client.batches.create(
+                input_file_id=file.id,
+                endpoint=_PATH,
+                completion_window="24h",
+                metadata={"evalsheet": batch.label},
+            ).id.strip()
+
+    def find(self, batch: Batch) -> str | None:
+        with api.translated_errors(openai, self._endpoint):
+            for found in self._client.batches.list(limit=100):  # the newest come first
+                if (found.metadata or {}).get("evalsheet") == batch.label:
+                    return found.id
+                if found.created_at < batch.sent_at - api.CLOCK_SLACK_SECONDS:
+                    break
+        return None
+
+    def progress(self, batch_id: str) -> api.Progress:
+        with api.translated_errors(openai, self._endpoint):
+            found = self._client.batches.retrieve(batch_id)
+            status, counts = found.status.strip(), found.request_counts
+            errors = (found.errors and found.errors.data) or ()
+            trouble = ", ".join([status, *(error.message or "" for error in errors)][:2])
+            return api.Progress(
+                status in _ENDED,
+                counts.completed + counts.failed if counts else 0,
+                "" if status == "completed" else trouble,
+            )
+
+    def answers(self, batch_id: str) -> Iterator[tuple[str, api.Answer]]:
+        with api.translated_errors(openai, self._endpoint):
+            found = self._client.batches.retrieve(batch_id)
+            for file_id in filter(None, (found.output_file_id, found.error_file_id)):
+                # As bytes, because text would also be split at a U+2028 inside a reply.
+                lines = self._client.files.content(file_id).content.splitlines()
+                for line in map(json.loads, filter(None, lines)):
+                    yield line["custom_id"], self._answer(line)
+
+    def _answer(self, line: Json) -> api.Answer:
+        response, error = line.get("response") or {}, line.get("error") or {}
+        if response.get("status_code") == 200:
+            return api.answer_of(self._endpoint, response.get("body"), responses.parse)
+        expired = error.get("code") == "batch_expired"
+        return api.unanswered("expired" if expired else "errored", error or response.get("body"))

@@ -1,0 +1,76 @@
+"""`--batch`: fetches the replies in rounds, before the ordinary loop asks for them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from evalsheet.errors import InputError
+from evalsheet.models.cache import Cached
+from evalsheet.models.calls import Calls, Role
+from evalsheet.models.endpoint import Endpoint
+from evalsheet.models.failures import CallFailed
+from evalsheet.suite.plan import Plan
+from evalsheet.types import Model, Reply, Request
+
+_WITH_BATCHES = ("anthropic", "openai")
+_NEVER_CALLED = ("fake", "column")
+
+
+def require_batch_apis(plan: Plan) -> None:
+    """Replies that are already there may stand beside a batch. A live call may not."""
+    endpoints = [endpoint for endpoint in (plan.endpoint, plan.judge_endpoint) if endpoint]
+    called = [endpoint for endpoint in endpoints if endpoint.provider not in _NEVER_CALLED]
+    if lacking := [e for e in called or endpoints[:1] if e.provider not in _WITH_BATCHES]:
+        raise InputError(
+            *(
+                f"--batch: {endpoint.name} has no batch API. Drop --batch, or use "
+                f"{endpoint.flag} anthropic:MODEL or openai:MODEL."
+                for endpoint in lacking
+            )
+        )
+
+
+class Batches:
+    """`plan` is the given one, with models that answer from the batches."""
+
+    def __init__(self, plan: Plan, calls: Calls, tell: Callable[[str], None]) -> None:
+        # Here, because they load an HTTP client, which a dry run does not need.
+        from evalsheet.models.batches.ledger import Ledger
+        from evalsheet.models.batches.model import Batched
+
+        ledger = Ledger(plan.inputs.folder)
+
+        def batched(model: Model | None, at: Endpoint | None, role: Role) -> Batched | None:
+            if at and isinstance(model, Cached):
+                return Batched(model, at, role, calls, ledger, tell)
+            return None
+
+        self._halt = calls.halt
+        self._model = batched(plan.model, plan.endpoint, "model")
+        self._judge = batched(plan.judge, plan.judge_endpoint, "judge")
+        self.plan = replace(plan, model=self._model or plan.model, judge=self._judge or plan.judge)
+
+    def fetch(self) -> None:
+        jobs = self.plan.jobs()
+        if self._model:
+            self._model.fetch("model", map(self.plan.request, jobs))
+        if self._judge:
+            rubrics = [
+                request
+                for job in jobs
+                if (reply := self._reply(self.plan.request(job)))
+                for request in self.plan.judge_requests(job, reply)
+            ]
+            self._judge.fetch("judge", rubrics)
+            self._judge.fetch("unreadable verdicts", rubrics)  # the cache keeps all the others
+
+    def _reply(self, request: Request) -> Reply | None:
+        try:
+            return self._model.look_up(request) if self._model else self.plan.model(request)
+        except CallFailed:
+            return None
+
+    def finish(self) -> None:
+        """Until the results are saved, the same command picks up every round, --no-cache or not."""
+        if not self._halt.reason:
+            for model in filter(None, (self._model, self._judge)):
+                model.finish()
