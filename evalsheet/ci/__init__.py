@@ -1,0 +1,1 @@
+"""Setting up the gate in a CI service."""

@@ -1,0 +1,92 @@
+"""The GitHub Actions workflow for a suite, and the CODEOWNERS lines that guard its gate."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+
+from evalsheet.ci.source import installed_source, named_source
+from evalsheet.errors import InputError
+from evalsheet.files import read_text, shown
+from evalsheet.gate.baseline import FILE as BASELINE
+from evalsheet.models.endpoint import PROVIDERS, RECORDINGS, split_spec
+from evalsheet.settings import FILE, Settings, merge, read_keys
+from evalsheet.text import digest, json_line
+
+_SCRIPTS = ("runner.py", "assertions.py", "regress.py")
+
+
+class _Template(Template):
+    delimiter = "%"  # both GitHub and the shell use $
+
+
+@dataclass(frozen=True)
+class Workflow:
+    path: Path
+    text: str
+    codeowners: list[str]
+    advice: list[str]
+    warnings: list[str]
+
+
+def _yaml(text: str) -> str:
+    if "${{" in text or not text.isprintable():
+        raise InputError(f"{text!r} cannot go into a workflow as plain text. Rename it.")
+    return json_line(text)
+
+
+def _name(suite: Path) -> str:
+    """One for each suite of a repository. Where the slug loses letters, a digest tells apart."""
+    path = suite.as_posix()
+    slug = re.sub(r"[^A-Za-z0-9_]+", "-", path).strip("-")
+    mark = "" if path in (".", slug) else digest(path)[:6]
+    return "-".join(filter(None, ("evalsheet", slug, mark)))
+
+
+def _secrets(settings: Settings) -> list[str]:
+    usual = [provider.key_envs[0] for provider in PROVIDERS.values() if provider.key_envs]
+    in_headers = re.findall(r"\$\{?(\w+)", " ".join(settings.header))
+    names = (*usual, settings.api_key_env, settings.judge_api_key_env, *in_headers)
+    return [name for name in dict.fromkeys(names) if name.isascii() and name.isidentifier()]
+
+
+def _codeowners(folder: Path, root: Path, settings: Settings, workflow: Path) -> list[str]:
+    excel = (folder / "tests.xlsx").exists() and not (folder / "tests.csv").exists()
+    sheet = settings.tests or ("tests.xlsx" if excel else "tests.csv")
+    specs = map(split_spec, (settings.model, settings.judge))
+    recordings = [RECORDINGS, *(file for provider, file in specs if provider == "fake")]
+    names = (sheet, BASELINE, FILE, *_SCRIPTS, *recordings)
+    paths = [*((folder / name).resolve() for name in names), workflow, root / ".github/CODEOWNERS"]
+    inside = (path.relative_to(root).as_posix() for path in paths if path.is_relative_to(root))
+    return ["/" + path.replace(" ", "\\ ") + " @OWNER" for path in dict.fromkeys(inside)]
+
+
+def plan_workflow(folder: Path, install_from: str | None) -> Workflow:
+    """Writes nothing, so that a refusal leaves the folder as it was."""
+    folder = folder.resolve()
+    repository = next((p for p in (folder, *folder.parents) if (p / ".git").exists()), None)
+    root = repository or folder
+    suite = folder.relative_to(root)
+    name = _name(suite)
+    path = root / ".github" / "workflows" / f"{name}.yml"
+    if path.exists():
+        raise InputError(f"{shown(path)} exists, and init overwrites nothing. Move it away first.")
+    settings = merge(read_keys(folder) if folder.is_dir() else {}, {})
+    source = installed_source(root) if install_from is None else named_source(install_from, root)
+    text = _Template(read_text(Path(__file__).with_name("github.yml"))).substitute(
+        name=name,
+        suite=_yaml(suite.as_posix()),
+        cache=_yaml((suite / ".evalsheet" / "cache.sqlite*").as_posix()),
+        source=_yaml(source.requirement) if source.requirement else "${{ vars.EVALSHEET_SOURCE }}",
+        secrets="\n  ".join(f"{key}: ${{{{ secrets.{key} }}}}" for key in _secrets(settings)),
+    )
+    advice = []
+    if repository is None:
+        advice.append(f"It expects {shown(folder)} to become the root of a git repository.")
+    if split_spec(settings.model)[0] == "fake":
+        advice.append(
+            f"It replays the recordings until {FILE} names a model. Then add that model's key "
+            "to the repository's secrets."
+        )
+    owners = _codeowners(folder, root, settings, path)
+    return Workflow(path, text, owners, advice, [source.warning] if source.warning else [])
