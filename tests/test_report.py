@@ -117,7 +117,7 @@ def test_it_follows_the_rules_of_the_gate_and_pays_only_when_told(suite, server)
     assert suite("report", "--json").json["verdict"] == "BLOCK"
     assert "--confirm" in suite("report", "--policy", "significant", code=2).err
     assert len(server.seen) == calls
-    assert "GO: No drop was confirmed" in suite("report", "--confirm").out
+    assert "GO  No drop was confirmed" in suite("report", "--confirm").out
 
 
 def test_search_filters_and_marked_differences(suite, visit):

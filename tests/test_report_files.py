@@ -46,7 +46,7 @@ def test_a_block_in_both_files(suite):
     suite("run")
     suite("regress", *FILES, code=1)
     text = suite.read("out.md")
-    assert "BLOCK: 1 case that used to pass now fails" in text.splitlines()[1]
+    assert "BLOCK · Not ready to merge: 1 case broke" in text.splitlines()[1]
     assert "Before: `yes`\n  - Now: `maybe`" in text
     for label, name in (("Broke", "a"), ("Still failing", "b"), ("Fixed", "c")):
         assert f"**{label} (1)**\n\n```text\n{name}\n```" in text
@@ -64,7 +64,7 @@ def test_errors_and_skips_are_not_failures(suite, server):
     suite("regress", *FILES, code=3)
     assert junit_cases(suite.read("out.xml")) == {"a": ["error"], "b": ["skipped"]}
     assert 'tests="2" failures="0" errors="1" skipped="1"' in suite.read("out.xml")
-    assert "NO VERDICT: 1 case could not be graded" in suite.read("out.md")
+    assert "NO VERDICT · 1 case could not be graded" in suite.read("out.md")
 
 
 def test_a_deleted_test_is_red_until_it_is_accepted(suite):
@@ -76,7 +76,7 @@ def test_a_deleted_test_is_red_until_it_is_accepted(suite):
     suite("regress", *FILES, code=1)
     assert junit_cases(suite.read("out.xml")) == {"a": [], "gate": ["failure"]}
     suite("regress", "--update", "--reason", "asked by @team", *FILES)
-    assert "GO: These results are now the baseline" in suite.read("out.md")
+    assert "GO · These results are now the baseline" in suite.read("out.md")
     suite("regress", "--against", "main", *FILES)
     assert "ACCEPTED b: asked by `@team`" in suite.read("out.md")
     assert junit_cases(suite.read("out.xml")) == {"a": []}
@@ -170,4 +170,4 @@ def test_a_comment_fits_and_ids_go_last(cases, all_fit):
     listed = len(set(re.findall(r"case-\d+", text)))
     assert len(text.encode()) <= 64_000 and "### Limitations" in text
     assert (listed == cases) == all_fit
-    assert all_fit or f"no room for {cases - listed:,} of these" in text
+    assert all_fit or f"And {cases - listed:,} more, too many" in text

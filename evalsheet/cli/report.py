@@ -110,5 +110,5 @@ def execute(arguments: argparse.Namespace) -> int:
         problem = {"error": findings.problem} if findings.problem else {}
         terminal.say_json({"path": str(path), "verdict": findings.verdict, **problem})
     else:
-        terminal.say([f"{findings.verdict}: {findings.headline}", f"Wrote {shown(path)}."])
+        terminal.say([f"{findings.verdict}  {findings.headline}", f"Wrote {shown(path)}."])
     return exits.BAD_INPUT if findings.problem else exits.OK

@@ -12,7 +12,7 @@ from evalsheet.types import Json, Result, Run
 
 # What became of a case, most urgent first.
 FAILING = ("critical", "broke", "new and failing", "failed", "error", "flaky", "still failing")
-LABELS = (*FAILING, "fixed", "new", "passed", "skipped")
+LABELS = (*FAILING, "fixed", "new", "still passing", "passed", "skipped")
 URGENT = FAILING[:5]
 
 _PLAIN_LABELS = {"pass": "passed", "fail": "failed", "error": "error", "skip": "skipped"}
@@ -55,13 +55,11 @@ class Findings:
             return f"{count(len(critical), 'critical case')} failed"
         if self.decision is None:
             return f"{self.passed} passed"
-        broke = f"{count(len(self.decision.broke), 'case')} that used to pass now " + (
-            "fails" if len(self.decision.broke) == 1 else "fail"
-        )
+        broke = len(self.decision.broke)
         if self.decision.blocks:
-            return broke if self.decision.broke else "This change does not pass the gate"
-        if self.decision.broke:
-            return f"{broke}, which the policy allows"
+            return "Not ready to merge" + (f": {count(broke, 'case')} broke" if broke else "")
+        if failures := broke + len(self.decision.new_failing):
+            return f"The policy allows {count(failures, 'new failure')}"
         return "No drop was confirmed" if self.decision.flaky else "Nothing fell below the baseline"
 
     @property
@@ -79,9 +77,14 @@ class Findings:
         if self.decision is None:
             return ["There is no baseline yet, so this run was not compared with an earlier one."]
         if self.updated:
-            blocks = self.decision.blocks if self.decision.baseline.entries else []
+            blocks = self.decision.blocks if self.decision.baseline.grading else []
             return [f"Accepted: {block}." for block in blocks]
-        return [f"{block[0].upper()}{block[1:]}." for block in self.decision.blocks]
+        found = self.decision
+        reasons = [f"{block[0].upper()}{block[1:]}." for block in found.blocks]
+        if found.policy == "cases" and found.broke and found.fixed and not found.errors:
+            fixed = count(len(found.fixed), "case was", "cases were")
+            reasons.append(f"{fixed} fixed, but fixes do not cancel breaks.")
+        return reasons
 
     def before(self, name: str) -> Entry | None:
         return self.decision.baseline.entries.get(name) if self.decision else None
@@ -91,10 +94,10 @@ class Findings:
         """By id, one of LABELS."""
         labels = {result.id: _PLAIN_LABELS[result.status] for result in self.run.results}
         if found := self.decision:
-            still = [name for name in found.paired if labels[name] == "failed"]
             for label, names in (
                 ("new", [name for name in found.new if labels[name] == "passed"]),
-                ("still failing", still),
+                ("still failing", [name for name in found.paired if labels[name] == "failed"]),
+                ("still passing", [name for name in found.paired if labels[name] == "passed"]),
                 ("new and failing", found.new_failing),
                 ("fixed", found.fixed),
                 ("flaky", found.flaky),

@@ -125,7 +125,7 @@ def html_report(
         cards=findings.urgent[:_MOST_CARDS],
         failing={label: found for label, found in findings.groups.items() if label in FAILING},
         moved=Counter((r.category, findings.labels[r.id]) for r in findings.run.results),
-        plot=plot(points) if len(points) > 1 else None,
+        plot=plot(points) if points else None,
         limitations=list(limitations(findings)),
         data=_data(findings, attempts),
     )

@@ -69,7 +69,7 @@ def junit_report(findings: Findings) -> str:
     # Deleting the one failing test leaves no red row, and the tab must not turn green for it.
     if findings.verdict == "BLOCK" and not summary["failed"]:
         _add_gate(suite, "failure", reasons)
-    _add(suite, "system-out", f"{findings.verdict}: {findings.headline}\n{reasons}".rstrip())
+    _add(suite, "system-out", f"{findings.verdict}\n{reasons}".rstrip())
     return _document(suite)
 
 

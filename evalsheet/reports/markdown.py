@@ -67,7 +67,7 @@ def _size(parts: Iterable[str]) -> int:
 
 
 def _title(verdict: str, headline: str) -> str:
-    return f"{MARKER}\n## {_SIGNS.get(verdict, '⚠️')} {verdict}: {headline}"
+    return f"{MARKER}\n## {_SIGNS.get(verdict, '⚠️')} {verdict} · {headline}"
 
 
 def _score(findings: Findings) -> str:
@@ -129,7 +129,7 @@ def _id_lists(findings: Findings, labels: Iterable[str], room: int) -> Iterator[
         if shown:
             yield _fenced("\n".join(line.rstrip() for line in lines).removesuffix(","))
         if left := len(results) - shown:
-            yield f"A comment has no room for {left:,} of these. `results.csv` has them all."
+            yield f"And {left:,} more, too many for a comment. `results.csv` has them all."
 
 
 def markdown_report(findings: Findings) -> str:
