@@ -1,0 +1,69 @@
+"""A tighter check for a weak one. A named check is first tried on the wrong and right replies."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from evalsheet.audit import meaning
+from evalsheet.audit.subject import Subject
+from evalsheet.audit.wrong import Wrong
+from evalsheet.types import Check
+
+_IN_GENERAL = {
+    "empty JSON": 'name what must be there: json {"key": "value"}, or "required" in the schema',
+    "JSON with no values": 'give each required key a "type" in the schema, or add a json check',
+    "broken JSON": 'use json {"key": "value"}, which parses the reply',
+    "an unrelated source": "use cites with the id of the right source, in place of any",
+    "a call with no arguments": 'name the arguments, as in tool_call NAME {"key": "value"}',
+    "a wrong number": "use number, with a narrow tolerance or none",
+}
+_SAY_WHAT = "say what the answer is, with label, number, json, a regex between ^ and $, or a rubric"
+_RUBRIC = "name in the rubric the fact that must be there, add a free check, or change the judge"
+
+
+def _escaped(text: str) -> str:
+    return re.escape(text).replace("\\ ", " ")
+
+
+def _changes(
+    subject: Subject, field: str, kinds: set[str]
+) -> Iterator[tuple[list[Check], list[Check]]]:
+    """The checks to take out and to put in, the strictest first."""
+    loose = [c for c in subject.answers if c.field == field and c.kind not in meaning.WHOLE_TEXT]
+    answers = subject.answers_for(field)
+    if len(answers) == 1 and "broken JSON" not in kinds:
+        kind = "number" if meaning.NUMBER.fullmatch(answers[0]) else "label"
+        yield loose, [Check(kind, answers[0], field)]
+    guards = []
+    if "the expected value negated" in kinds:
+        either = "|".join(map(_escaped, answers))
+        guards.append(Check("not_regex", rf"(?i)\b(not|never|no) (\w+ )?({either})", field))
+    if "the input echoed" in kinds and subject.case.input.strip():
+        opening = " ".join(subject.case.input.strip().split("\n")[0].split(" ")[:5])
+        guards.append(Check("not_contains", opening, field))
+    yield [], guards
+
+
+def tighter_check(
+    subject: Subject, accepted: Sequence[Wrong], is_weak: Callable[[Subject, str], bool]
+) -> str:
+    first = accepted[0]
+    if first.for_judge:
+        return _RUBRIC
+    kinds = {wrong.kind for wrong in accepted if wrong.field == first.field}
+    fair: list[str] = []
+    harsh: list[str] = []
+    for out, added in _changes(subject, first.field, kinds):
+        checks = (*(check for check in subject.case.checks if check not in out), *added)
+        mended = Subject(subject.grader, replace(subject.case, checks=checks), subject.seen)
+        if added and not is_weak(mended, first.field):
+            named = " and ".join(f"{check.kind} {check.expected}" for check in added)
+            advice = f"{'use' if out else 'add'} {named}"
+            if mended.passing_reply is not None:
+                return advice
+            (fair if subject.passing_reply is None else harsh).append(advice)
+    if fair:  # no right reply is known, so only the user can tell which suits
+        return " or, if it may say more, ".join(fair)
+    if harsh:
+        return f"{harsh[-1]} (which the last reply would fail)"
+    return next((_IN_GENERAL[w.kind] for w in accepted if w.kind in _IN_GENERAL), _SAY_WHAT)
