@@ -18,7 +18,7 @@ from evalsheet.text import as_name, count
 from evalsheet.types import Check
 
 _COLUMNS = {
-    "input": "what to ask (default: input, or promptfoo's first variable)",
+    "input": "what to ask (default: input, or promptfoo's longest variable)",
     "expected": "the right answer (default: expected)",
     "category": "the category (default: category)",
     "id": "the id (default: made from the content)",

@@ -9,11 +9,12 @@ from evalsheet.errors import InputError
 from evalsheet.importing.promptfoo import CannotCarry, checks_of
 from evalsheet.importing.sources import Record, Source
 from evalsheet.sheets.cases import BadCheck, CheckReader, is_reserved, near_miss
-from evalsheet.text import digest, lf, listed, nfc, quoted, suggest
+from evalsheet.text import as_name, digest, lf, listed, nfc, quoted, suggest
 from evalsheet.types import Check
 
 # The header that shows a promptfoo CSV, or a data set that needs no flags.
 USUAL_COLUMNS = ("input", "expected", "__expected", *(f"__expected{n}" for n in range(1, 10)))
+_OF_PLAIN_TEXT = ("exact_match", "contains", "label")
 _ONLY_NOTES = ("__description", "__metadata")  # promptfoo's other settings change its results
 
 
@@ -65,9 +66,10 @@ def _completed(source: Source, given: Mapping, assertions: Sequence[str]) -> Map
         return next((name for name in names if name in columns), "")
 
     variables = [column for column in columns if assertions and not column.startswith("__")]
+    longest = sorted(variables, key=lambda c: (-sum(len(r.cells[c]) for r in source.records), c))
     mapping = Mapping(
         given.id,
-        given.input or present("input", *variables),
+        given.input or present("input", *longest),
         given.expected or ("" if assertions else present("expected")),
         given.category or present("category", "__metadata:category"),
     )
@@ -105,8 +107,12 @@ def _draft(
     record: Record, mapping: Mapping, assertions: Sequence[str], kind: str, read_check: CheckReader
 ) -> _Draft:
     draft, cells = _Draft(record), record.cells
-    for column in filter(None, (mapping.expected, *assertions)):
+    kind = as_name(cells.get("assertion_type", "")) or kind
+    for column in dict.fromkeys(filter(None, (mapping.expected, *assertions))):
         if not (text := lf(cells[column]).strip()):
+            continue
+        if column in record.nested and kind.startswith(_OF_PLAIN_TEXT):
+            draft.lose(column, f"it is JSON; name one part ({column}.0) or --assertion-type json")
             continue
         try:
             typed = checks_of(text, cells) if column in assertions else [Check(kind, text)]
@@ -117,6 +123,9 @@ def _draft(
         if not column.startswith("__") and text.startswith(("file://", "package:")):
             draft.lose(column, "it names a file or code; paste the text into the cell")
             draft.skip = "its text was not imported"
+    if not cells[mapping.input].strip() and not assertions:
+        draft.lose(mapping.input, "it is blank, so nothing is asked")
+        draft.skip = "it has no input yet"
     if not draft.checks:
         draft.skip = "it has no check yet"
         if not draft.lost:
@@ -157,18 +166,15 @@ def _unused_settings(kept: dict[str, str]) -> Iterator[Loss]:
     for column, name in kept.items():
         if column.startswith("__") and not column.startswith(_ONLY_NOTES) and name != "fake_reply":
             yield Loss("header", column, "", f"it has no effect here, and is kept as {name}")
-    for column, name in kept.items():
-        if name == "note_assertion_type":
-            yield Loss("header", column, "", "--assertion-type names the check for every row")
 
 
 def convert(source: Source, given: Mapping, kind: str, read_check: CheckReader) -> Converted:
-    """`kind` is the check that a data set's expected values get."""
+    """`kind` is the check for a data set's rows that name no assertion_type."""
     if not source.records:
         raise InputError(f"{source.name} has no cases to import.")
     assertions = [column for column in source.columns if column.startswith("__expected")]
     mapping = _completed(source, given, assertions)
-    mapped = {*vars(mapping).values(), *assertions}
+    mapped = {*vars(mapping).values(), *assertions, "assertion_type" if mapping.expected else ""}
     kept = _kept_names([column for column in source.columns if column not in mapped])
     drafts = [_draft(record, mapping, assertions, kind, read_check) for record in source.records]
 

@@ -22,6 +22,7 @@ _SPACE = re.compile(r"\s*")
 class Record:
     place: str  # `row 3`, `line 3` or `item 3`
     cells: dict[str, str]
+    nested: Collection[str] = ()  # the columns that held a JSON list or object
 
 
 @dataclass(frozen=True)
@@ -131,10 +132,11 @@ def _read_json(path: Path, wanted: Collection[str], encoding: str) -> Source:
             raise InputError(f"{name}, {place}: two keys differ only in case or spaces.")
         values |= {c: found[0] for c in wanted if c not in values and (found := _find(item, c))}
         cells = {c: _cell(value, f"{name}, {place}, {quoted(c)}") for c, value in values.items()}
-        records.append(Record(place, cells))
+        nested = [column for column, value in values.items() if isinstance(value, list | dict)]
+        records.append(Record(place, cells, nested))
     columns = list(dict.fromkeys(column for record in records for column in record.cells))
     blank = dict.fromkeys(columns, "")
-    return Source(name, columns, [Record(r.place, blank | r.cells) for r in records])
+    return Source(name, columns, [Record(r.place, blank | r.cells, r.nested) for r in records])
 
 
 def read_source(path: Path, wanted: Collection[str], encoding: str) -> Source:

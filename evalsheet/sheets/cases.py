@@ -1,6 +1,7 @@
 """From a table to cases, with every problem of the sheet found in one pass."""
 
 import difflib
+import logging
 import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
@@ -8,12 +9,15 @@ from pathlib import Path
 from evalsheet.errors import InputError
 from evalsheet.sheets.apostrophe import FALSE_WORDS, TRUE_WORDS
 from evalsheet.sheets.table import Row, Table
-from evalsheet.text import listed, nfc, quoted, suggest
+from evalsheet.text import as_name, listed, nfc, quoted, suggest
 from evalsheet.types import Case, Check
 
+log = logging.getLogger("evalsheet")
 REQUIRED = ("id", "input", "expected", "assertion_type")
 OPTIONAL = ("category", "field", "critical", "points", "skip", "fake_reply")
 _CHECK_COLUMN = re.compile(r"(?:expected|assertion_type|field)(_[2-9]|_[1-9]\d+)?")
+_UNSEEN = re.compile("[\u00a0\u00ad\u200b\u202f\u2060\ufeff]")  # these come with pasted text
+_USUAL_KINDS = r"(?:not_)?(?:exact_match|contains|regex)(?:_cased)?|llm_rubric|json_schema"
 _YES = {"yes", "y", "1", "x", *TRUE_WORDS}
 _NO = {"", "no", "n", "0", *FALSE_WORDS}
 
@@ -104,11 +108,17 @@ class CaseReader:
         self.suffixes = check_suffixes(table)
         self.problems = list(table.problems)
         self.first_rows: dict[str, int] = {}
+        self.unseen: list[str] = []
 
     def read(self) -> list[Case]:
         cases = [self._case(row) for row in self.table.rows]
         if not cases and not self.problems:
             self.problems.append(f"{self.table.name} has a header and no cases. Add a row.")
+        if self.unseen:
+            log.warning(
+                f"{self.table.name}: a no-break space or an invisible character, which the reply "
+                f"must have too, is in {listed(self.unseen)}. Retype the cell if it is not meant."
+            )
         return cases
 
     def _report(self, row: Row, column: str, message: str) -> None:
@@ -157,6 +167,9 @@ class CaseReader:
             )
             if suffix and not (typed.kind or typed.expected or typed.field):
                 continue
+            unseen = not typed.expected.isascii() and _UNSEEN.search(typed.expected)
+            if unseen and as_name(typed.kind) != "llm_rubric":
+                self.unseen.append(f"expected{suffix} of row {row.number}")
             try:
                 checks.append(self.read_check(typed))
             except BadCheck as bad:
@@ -188,7 +201,7 @@ class CaseReader:
     def _look_for_swallowed_rows(self, row: Row, column: str) -> None:
         """Two stray quotes are valid CSV, and silently join all the rows between them."""
         sep = re.escape(self.table.separator)
-        row_end = rf"{sep}(?:exact_match|contains|regex|llm_rubric)(?:{sep}.*)?\n"
+        row_end = rf"{sep}(?:{_USUAL_KINDS})(?:{sep}.*)?\n"
         if sep and re.search(row_end, row.cells[column]):
             self._report(
                 row,

@@ -155,7 +155,7 @@ def find_dialect(path: Path, wanted: Collection[str], encoding: str) -> tuple[st
             rows = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=skip_spaces)
             with suppress(csv.Error):  # the strict reading reports it, with its row
                 for cells in islice(rows, bool(declared), _HEADER_WITHIN_ROWS):
-                    named = [cell for cell in cells if cell.strip()]
+                    named = [cell for cell in cells if cell.strip(" ,;\t")]
                     rank = (_header_rank(named, wanted), len(named))
                     if rank > best and (rank[0] or not best[0]):
                         spaced = len(named) > 1 and all(cell[0] == " " for cell in named[1:])

@@ -69,6 +69,7 @@ class Workbook:
                 why = ""
                 if cell.value is not None:
                     texts[position], why = _text(cell)
+                    self._count_text(texts[position])
                 elif written and written[position].data_type == "f" and cell.data_type != "str":
                     texts[position] = str(written[position].value)
                     why = "it is a formula whose result was never saved"
@@ -79,21 +80,25 @@ class Workbook:
             for position, (_, text) in carried.items() if any(texts) else ():
                 texts += [""] * (position + 1 - len(texts))
                 texts[position] = text
+                self._count_text(text)
             while merges and merges[-1][1] <= number:
                 column, _, _, last_row = merges.pop()
                 if column <= len(texts):
                     carried[column - 1] = last_row, texts[column - 1]
-            self._count(number, texts)
+            self._count_row(number, texts)
             yield number, texts
 
-    def _count(self, number: int, texts: list[str]) -> None:
-        """Gaps and repeated strings take no room in the file, so its size does not bound these."""
+    def _count_row(self, number: int, texts: list[str]) -> None:
+        """Gaps take no room in the file, so its size does not bound these."""
         self._cells += len(texts)
-        self._chars += sum(map(len, texts))
         if number > _MOST_ROWS:
             self._survey.refuse(f"{_MOST_ROWS:,} rows")
         if self._cells > _MOST_CELLS:
             self._survey.refuse("10 million cells")
+
+    def _count_text(self, text: str) -> None:
+        """One stored string can fill any number of cells."""
+        self._chars += len(text)
         if self._chars > limits.SHEET_BYTES:
             self._survey.refuse("200 MB of text")
 

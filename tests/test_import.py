@@ -1,0 +1,149 @@
+"""`evalsheet import`: what carries over grades alike, and the rest is listed."""
+
+import csv
+import json
+
+import pytest
+
+# An assertion of promptfoo, a reply that passes it there, and one that fails.
+CARRIED = [
+    ("Paris", "Paris", "paris"),
+    ("note: this", "note: this", "this"),
+    ("equals:007", "007", "7"),
+    ("not-equals:a", "A", "a"),
+    ("contains: Paris", "In Paris.", "in paris"),
+    ("icontains:Paris", "in PARIS", "Rome"),
+    ("not-contains:Rome", "rome", "In Rome"),
+    ("not-icontains:Rome", "Paris", "in rome"),
+    (r"regex:^\d{3}$", "123", "1234"),
+    ("not-regex:[A-Z]", "abc", "aBc"),
+    ("starts-with:1.5 (a", "1.5 (a)", "so 1.5 (a)"),
+    ("not-starts-with:Sorry", "No. Sorry", "Sorry, no"),
+    ('contains-all:a, "b,c"', "b,c and a", "a b c"),
+    ("contains-any:a.b,C", "xCx", "axb c"),
+    ('contains-any:"x ","say \\"hi\\""', 'say "hi"', "xy"),
+    ("icontains-all:a,B", "b A", "a"),
+    ("icontains-any:x,Y", "y", "z"),
+    ("not-contains-all:a,b", "a", "b\na"),
+    ("not-contains-any:a,b", "c", "b"),
+    ("is-json", "[1]", "{oops"),
+    ('is-json:{"type": "object"}', "{}", "[1]"),
+    ("contains:{{ city }}", "to Oslo", "{{ city }}"),
+    ("'-- x", "'-- x", "-- x"),
+]
+
+
+def write_csv(suite, *rows):
+    with (suite / "old.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(rows)
+
+
+def sheet(suite):
+    with (suite / "tests.csv").open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_promptfoo_assertions_pass_and_fail_as_they_did(suite):
+    rows = [
+        [f"{status} {cell}", "Oslo", cell, reply]
+        for cell, *replies in CARRIED
+        for status, reply in zip(("pass", "fail"), replies, strict=True)
+    ]
+    write_csv(suite, ["question", "city", "__expected", "__providerOutput"], *rows)
+    report = suite("import", "old.csv", "-o", "tests.csv", "--json").json
+    assert (report["cases"], report["skipped"], report["not_imported"]) == (len(rows), 0, [])
+    suite("run")
+    graded = [(row["status"], row["input"]) for row in suite.results().values()]
+    assert graded == [(row[0][:4], row[0]) for row in rows]
+
+
+def test_what_cannot_carry_over_is_listed_kept_and_never_run(suite):
+    code = "python:open('ran', 'w')"
+    lost = [code, "javascript:true", "similar(0.8):Hi", "file://a.txt", "not-is-json", "cost"]
+    lost += ["not-llm-rubric:Rude", "regex:(", "contains:{{ q | upper }}", 'contains-any:"a']
+    write_csv(
+        suite,
+        ["q", "__expected1", "__expected2", "__threshold", "__metadata:category", "points"],
+        *([f"question {n}", cell, "", "", "", ""] for n, cell in enumerate(lost)),
+        ["partly", "grade:Is polite", "latency(5)", "0.5", "tone", "many"],
+        ["file://long.txt", "x", "", "", "", ""],
+        ["unchecked", "", "", "", "", ""],
+    )
+    report = suite("import", "old.csv", "--json").json
+    values = [loss["value"] for loss in report["not_imported"]]
+    assert values == ["", *lost, "latency(5)", "file://long.txt", ""]
+    rows = sheet(suite)
+    assert [row["note_not_imported"] for row in rows[: len(lost)]] == lost
+    [kept] = [row for row in rows if not row["skip"]]
+    wanted = {"expected": "Is polite", "assertion_type": "llm_rubric", "category": "tone"}
+    assert kept.items() >= (wanted | {"note_points": "many", "note_threshold": "0.5"}).items()
+    assert "NOT IMPORTED  row 2, column __expected1" in suite("import", "old.csv", "--force").out
+    suite("check")
+    assert not (suite / "ran").exists()
+
+
+ITEMS = '{"Q": "Price?", "a": 1.10, "id": 1}', '{"Q": "=Łódź", "a": "007", "id": 2}'
+DATA_SETS = {
+    "d.jsonl": "\ufeff" + "\r\n\r\n".join(ITEMS),
+    "d.json": f"[{','.join(ITEMS)}]",
+    "wrapped.json": f'{{"version": 1, "data": [{",".join(ITEMS)}]}}',
+    "d.csv": "A title\nq;A;id\nPrice?;1.10;1\n=Łódź;007;2\n",
+}
+
+
+@pytest.mark.parametrize("name", DATA_SETS)
+def test_every_form_of_a_data_set_gives_the_same_protected_sheet(suite, name):
+    suite.write(name, DATA_SETS[name])
+    suite("import", name, "--input", "Q", "--expected", "a", "--assertion-type", "Contains")
+    assert [line.partition(",")[2] for line in suite.read("tests.csv").splitlines()] == [
+        "input,expected,assertion_type,category,note_id",
+        "Price?,'1.10,contains,,1",
+        "'=Łódź,'007,contains,,2",
+    ]
+
+
+def test_ids_come_from_content_not_position(suite):
+    def ids(*pairs):
+        rows = ([n, *pair] for n, pair in enumerate(pairs))
+        write_csv(suite, ["index", "input", "expected"], *rows)
+        suite("import", "old.csv", "--force")
+        return [row["id"] for row in sheet(suite)]
+
+    a, b = ids("ax", "by")
+    again = ids("cz", "by", "cz", "ax")
+    assert (again[3], again[1], len(set(again))) == (a, b, 4)
+
+
+def test_a_path_picks_one_part_of_nested_json(suite):
+    suite.write("d.json", json.dumps([{"key": "k", "input": "q", "answers": [{"text": "x"}]}]))
+    report = suite("import", "d.json", "--expected", "answers", "--json").json
+    assert report["skipped"] == 1 and "answers.0" in report["not_imported"][0]["why"]
+    suite("import", "d.json", "--expected", "answers.0.text", "--id", "key", "--force")
+    [row] = sheet(suite)
+    assert (row["id"], row["expected"], row["answers"]) == ("k", "x", '[{"text": "x"}]')
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "words"),
+    [
+        ('{"q": "a", "b": "c"}', [], "--input COLUMN. It has: q, b"),
+        ('{"input": "a", "answer": "c"}', ["--expected", "anser"], "Did you mean answer?"),
+        ('{"input": "a", "expected": "c"}\n{"input": }', [], "line 2 is not JSON"),
+        ('{"input": "a", "input": "b"}', [], "appears twice"),
+        ('["a"]', [], "item 1 is not an object"),
+        ("{}", ["--assertion-type", "contians"], "Did you mean contains?"),
+        ("{}", ["-o", "tests.xlsx"], "ends in .csv"),
+    ],
+)
+def test_bad_input_is_named_and_nothing_is_written(suite, content, flags, words):
+    suite.write("d.jsonl", content)
+    assert words in suite("import", "d.jsonl", *flags, code=2).err
+    assert not list(suite.path.glob("tests.*"))
+
+
+def test_no_file_is_overwritten_unasked(suite):
+    write_csv(suite, ["input", "expected"], ["q", "a"])
+    suite.write("tests.csv", "mine")
+    assert "--force" in suite("import", "old.csv", code=2).err
+    assert suite.read("tests.csv") == "mine"
+    suite("import", "old.csv", "-o", "old.csv", "--force", code=2)
