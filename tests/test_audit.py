@@ -129,7 +129,12 @@ def test_an_extract_that_finds_the_answer_in_the_question(suite):
 
 @pytest.mark.parametrize(
     ("pattern", "text"),
-    [(r"(?i)\b(three|3) weeks\b", "three weeks"), (r"^\$6$", "$6"), (r"[Yy]es|no", "Yes")],
+    [
+        (r"(?i)\b(three|3) weeks\b", "three weeks"),
+        (r"^\$6$", "$6"),
+        (r"[Yy]es|no", "Yes"),
+        (r"^(?!.*(a|b))(?<!not )x", "x"),
+    ],
 )
 def test_a_simple_pattern_is_spelled_out(pattern, text):
     assert spelled(pattern) == text

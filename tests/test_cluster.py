@@ -1,6 +1,7 @@
 """`run --cluster`, on a real `dask scheduler` with two real `dask worker` processes."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
@@ -151,6 +152,19 @@ def test_an_edited_file_is_never_stale_and_nothing_stays_on_the_workers(app, clu
     until(lambda: not any(p.exists() and "edited" in p.read_text() for p in folders))
 
 
+def test_ctrl_c_frees_the_workers(app, cluster):
+    import psutil
+
+    app.sheet(*rows(8, "held"))
+    with app.start("run", *MODEL, *cluster.flags, "--timeout", 600) as run:
+        until(lambda: len(cluster.calls()) == 2)
+        run.send_signal(signal.SIGINT)
+        assert run.wait(120) == 130
+    app.sheet(*rows(4))
+    assert app("run", *MODEL, *cluster.flags, "--json").json["passed"] == 4
+    until(lambda: not any(psutil.Process(worker.pid).children() for worker in cluster.workers))
+
+
 def test_a_hung_or_failing_function_is_that_cases_error_as_in_a_local_run(app, cluster):
     app.sheet(*rows(1, "hangs"), *rows(1, "raises"), *rows(6))
     app("run", *MODEL, "--timeout", 1, code=3)
@@ -215,6 +229,12 @@ def test_a_cluster_without_workers_or_scheduler_is_a_clear_error(app, tmp_path):
         assert run.returncode == 3 and "was lost" in out and "Traceback" not in err
         assert set(app.statuses().values()) == {"error"}
     assert "no Dask scheduler answers" in app("run", *MODEL, *flags, code=2).err
+
+
+def test_an_address_that_is_not_dasks_is_exit_2(app, server):
+    app.sheet(*rows(1))
+    for address in (server.origin, f"127.0.0.1:{server.server_port}"):
+        assert "tcp://HOST:8786" in app("run", *MODEL, "--cluster", address, code=2).err
 
 
 def test_without_the_extra_it_gives_the_install_command(app):

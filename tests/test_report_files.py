@@ -145,6 +145,7 @@ def test_metrics_that_moved_and_an_unchecked_judge(suite, server):
     text = suite.read("out.md")
     assert "| `recall@2` | 1.000 (n = 1) | 0.500 (n = 1) | -0.500 |" in text
     assert "has no calibration" in text.splitlines()[-1] and "A replay" not in text
+    assert "(see `evalsheet calibrate`)" in text
 
 
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)

@@ -15,6 +15,12 @@ COMMANDS = {
     "regress": "compare the results with the baseline: GO or BLOCK",
     "check": "validate the suite, with no calls",
     "show": "one case in full: prompt, reply, checks",
+    "report": "write the last run as one HTML page",
+    "compare": "what changed between two runs or commits",
+    "history": "the score at each commit",
+    "audit": "find checks that a wrong reply would pass",
+    "calibrate": "measure the judge against people's labels",
+    "import": "convert a promptfoo CSV or a data set",
 }
 
 

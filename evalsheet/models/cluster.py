@@ -1,11 +1,12 @@
 """`--cluster`: a model whose calls are made by the workers of a Dask cluster."""
 
+import asyncio
 import logging
 import os
 import pickle
 import time
 import uuid
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -59,12 +60,15 @@ class Cluster:
         self._address = address
         self._seen_a_worker = time.monotonic()
         try:
+            with ThreadPoolExecutor(1) as pool:  # a notebook's thread has an event loop already
+                pool.submit(asyncio.run, self._greet()).result()
             self._client = self._dask.Client(
                 address, timeout=_CONNECT_SECONDS, set_as_default=False, direct_to_workers=False
             )
         except Exception as error:
+            why = clip(str(error), 200) or "timed out"
             raise InputError(
-                f"--cluster: no Dask scheduler answers at {address} ({clip(str(error), 200)}). "
+                f"--cluster: no Dask scheduler answers at {address} ({why}). "
                 "Start one with `dask scheduler`, and give its address as tcp://HOST:8786."
             ) from None
         try:
@@ -79,6 +83,12 @@ class Cluster:
                 f"The cluster has {threads} threads, and --workers {calls_at_once} leaves some "
                 "idle. Raise it."
             )
+
+    async def _greet(self) -> None:
+        """A Client would wait for ever at a port that is not Dask's, such as the dashboard's."""
+        security = self._dask.Security().get_connection_args("client")
+        connecting = self._dask.comm.connect(self._address, **security)
+        await (await asyncio.wait_for(connecting, _CONNECT_SECONDS)).close()
 
     def _threads(self) -> int:
         client = self._client

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import threading
 import time
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -62,6 +63,7 @@ class _Connection:
 
 # By a name that is new in every run, so that no run is served by an earlier one's code.
 _connections: dict[str, _Connection] = {}
+_released: deque[str] = deque(maxlen=1000)  # after Ctrl-C, their calls may still be queued
 _lock = threading.Lock()
 
 
@@ -78,7 +80,7 @@ def _close_when_idle(name: str, connection: _Connection) -> None:
 def _answer(name: str, parcel: Parcel | None, request: Request | None) -> Outcome:
     with _lock:
         if not (connection := _connections.get(name)):
-            if parcel is None:
+            if parcel is None or name in _released:
                 return None
             connection = _connections[name] = _Connection(parcel)
             threading.Thread(target=_close_when_idle, args=(name, connection), daemon=True).start()
@@ -109,5 +111,6 @@ def serve(their_format: int, message: bytes) -> bytes:
 def release(name: str) -> None:
     """Dask runs this on the worker's event loop, which must not wait."""
     with _lock:
+        _released.append(name)
         if connection := _connections.pop(name, None):
             threading.Thread(target=connection.close).start()

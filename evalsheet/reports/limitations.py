@@ -33,7 +33,7 @@ def limitations(findings: Findings) -> Iterator[str]:
             "a case can pass or fail by chance."
         )
     if summary["judge"]:
-        replayed = ", replayed from a recording" if summary["judge_replayed"] else ""
+        replayed = " (replayed)" if summary["judge_replayed"] else ""
         itself = " It graded its own replies." if summary["judge"] == summary["model"] else ""
         yield (
             f"A model as judge: rubrics were graded by {summary['judge']}{replayed}, "

@@ -17,7 +17,7 @@ MOST_BYTES = 64_000  # a GitHub comment takes 65,536 characters; the rest is for
 MARKER = "<!-- evalsheet -->"  # by which a workflow can find its earlier comment
 _MOST_IN_FULL, _MOST_ROWS, _LINE = 10, 20, 100
 _SIGNS = {"GO": "✅", "BLOCK": "❌"}
-_WORD_OR_SPAN = re.compile(r"`[^`]+`[.,]?(?!\S)|\S+")
+_WORD_OR_SPAN = re.compile(r"`[^`]+`[).,]*(?!\S)|\S+")
 _PLAIN_WORD = re.compile(
     r"""(?!.*gh-\d|.*[\da-f]{7})  # GitHub links these to an issue or a commit
     [("]?(?:[^\W_]+(?:['-][^\W_]+)*|[+-]?\d[\d.,/-]*%?|=)[")]?[.,:;]?""",
@@ -49,7 +49,7 @@ def _prose(sentence: str) -> str:
         word = match[0]
         if _PLAIN_WORD.fullmatch(word):
             return word
-        core = word.rstrip(".,") or word
+        core = word.rstrip(").,") or word
         inner = core[1:-1] if re.fullmatch("`[^`]+`", core) else core
         return _code(inner, len(inner)) + word[len(core) :]
 

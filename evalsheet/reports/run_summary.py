@@ -18,7 +18,7 @@ def case_lines(label: str, result: Result, row: int, was: str | None = None) -> 
     before = f" (baseline: {quoted(was, 100)})" if was is not None and was != result.actual else ""
     if len(result.reason) + len(before) > 90 and before:
         yield f"{INDENT}{clip(result.reason, 240)}{runs}"
-        yield f"{INDENT}{before[2:-1]}"
+        yield f"{INDENT}baseline: {clip(was or '', 100)}"
     else:
         yield f"{INDENT}{clip(result.reason, 240)}{runs}{before}"
 
@@ -42,7 +42,7 @@ def _changes(run: Run, cases: Sequence[Case], baseline: Snapshot | None) -> Iter
                 label, result, case.row, before[result.id].answer if label == "BROKE" else None
             )
         if rest := [result.id for result, _ in members[in_full:]]:
-            yield f"{label}  {listed(rest)}"
+            yield f"{label:5}  {listed(rest)}"
     if run.spend["flaky"]:
         flaky = [
             f"{r.id} ({r.passes}/{r.runs})"

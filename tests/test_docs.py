@@ -1,0 +1,80 @@
+"""The manual's examples run, and print what it says that they print."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from harness import ROOT, Folder, environment
+
+from evalsheet.settings import OPTIONS, flag
+from evalsheet.starter import FILES
+
+BLOCK = re.compile(r"^```(\w+)(?: (file|append)=(\S+))?\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def clone(folder):
+    """The root as git gives it, with this interpreter standing in for the installed .venv."""
+    for name in (*FILES, "Makefile", "pyproject.toml", ".gitignore"):
+        folder.write(name, (ROOT / name).read_bytes())
+    folder.write(".venv/bin/python", f'#!/bin/sh\nexec "{sys.executable}" "$@"\n')
+    (folder / ".venv/bin/python").chmod(0o755)
+    folder.write(".venv/bin/activate", "")
+    folder.write(".venv/installed", "")
+    folder.commit()
+
+
+def shell(folder, command):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "encoding": "utf-8"}
+    env = environment(PATH=path)
+    return subprocess.run(["bash", "-c", command], cwd=folder.path, env=env, **options).stdout
+
+
+@pytest.mark.parametrize("name", ["README.md", "docs/reference.md", "docs/applications.md"])
+def test_examples(name, tmp_path):
+    folder, compared = Folder(tmp_path), 0
+    if name == "README.md":
+        clone(folder)
+    for language, action, file, text in BLOCK.findall((ROOT / name).read_text(encoding="utf-8")):
+        if action:
+            folder.write(
+                file, ((folder / file).read_bytes() if action == "append" else b"") + text.encode()
+            )
+        for step in (
+            re.split(r"^\$ ", text, flags=re.MULTILINE)[1:] if language == "console" else ()
+        ):
+            command, *shown = step.splitlines()
+            printed = shell(folder, command)
+            for line in shown:
+                assert line.removesuffix("…") in printed, f"$ {command}\n{printed}"
+                compared += 1
+    assert compared
+
+
+def test_the_tracked_results_are_those_of_a_run(tmp_path):
+    folder = Folder(tmp_path)
+    clone(folder)
+    assert "Pass rate" in shell(folder, "make run")
+    assert folder.git("status", "--porcelain") == ""
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text(encoding="utf-8")):
+        assert (page.parent / target).exists(), target
+
+
+def test_the_reference_lists_every_setting():
+    reference = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+    assert [n for n in OPTIONS if not re.search(f"`{flag(n)}[ `]", reference)] == ["prices"]
+
+
+def test_completion(suite):
+    line = "evalsheet regress --pol"
+    asked = {"_ARGCOMPLETE": "1", "COMP_LINE": line, "COMP_POINT": str(len(line))}
+    suite(env=asked | {"_ARGCOMPLETE_STDOUT_FILENAME": "offered"})
+    assert suite.read("offered").strip() == "--policy"
