@@ -66,3 +66,8 @@ def test_init_overwrites_nothing(starter, suite):
     suite.write(".gitignore", "mine")
     suite("init")
     assert suite.read(".gitignore").splitlines()[:2] == ["mine", ".env"]
+
+
+def test_no_check_of_the_starter_accepts_a_plainly_wrong_reply(starter):
+    found = starter("audit", "--json").json
+    assert found["weak"] == [] and found["tried"] > found["cases"]
