@@ -6,7 +6,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 from evalsheet import limits
 
@@ -65,6 +65,17 @@ def suggest(word: str, known: Iterable[str]) -> str:
     """` Did you mean X?`, or nothing."""
     likely = difflib.get_close_matches(word[:100], list(known), n=1)
     return f" Did you mean {likely[0]}?" if likely else ""
+
+
+class Written(float):
+    """A JSON number that remembers its spelling, so that 1.10 does not become 1.1."""
+
+    spelling: str
+
+    def __new__(cls, spelling: str) -> Self:
+        number = super().__new__(cls, spelling)
+        number.spelling = spelling
+        return number
 
 
 def _refuse_constant(name: str) -> None:

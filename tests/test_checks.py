@@ -204,3 +204,17 @@ def test_any_number_is_found_however_it_is_grouped():
         reply = reply.format(format(value, rng.choice([",f", "f"])))
         assert passes(reply, f"{value:f}", "number", suite=ROOT), reply
         assert not passes(reply, f"{value + 1:f}", "number", suite=ROOT), reply
+
+
+def test_a_reason_shows_a_similar_key_and_the_end_of_broken_json(suite):
+    reply, broken = '{"order_id": "7"}', '{"note": "' + "x" * 200 + " unclosed}"
+    suite.sheet(
+        ["field", "q", "7", "exact_match", reply, "Order ID"],
+        ["key", "q", '{"orderId": "7"}', "json", reply, ""],
+        ["broken", "q", "{}", "json", broken, ""],
+        header="id,input,expected,assertion_type,fake_reply,field",
+    )
+    suite("run")
+    reasons = {name: row["reason"] for name, row in suite.results().items()}
+    assert 'it has "order_id"' in reasons["field"] and 'it has "order_id"' in reasons["key"]
+    assert reasons["broken"].endswith('x unclosed}"')

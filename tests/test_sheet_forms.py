@@ -61,6 +61,7 @@ FORMS = {
     "case and spaces": lambda sep: saved(shouted(STARTER), sep),
     "decomposed": lambda sep: unicodedata.normalize("NFD", saved(separator=sep)),
     "no last line end": lambda sep: saved(separator=sep).rstrip("\n"),
+    "code fence": lambda sep: f"```csv\n{saved(separator=sep)}```\n",
     "header twice": lambda sep: saved([*STARTER[:9], STARTER[0], *STARTER[9:]], sep),
 }
 

@@ -1,25 +1,15 @@
 """JSON replies: the `json` check, and the `field` column."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
 from evalsheet.checks.registry import Context, Ungradable, check
-from evalsheet.text import clip, json_line, nfc, parse_json, quoted
+from evalsheet.text import Written, clip, json_line, nfc, parse_json, quoted
 from evalsheet.types import Verdict
 
 FIELD = re.compile(r"[^.\[\]]+|\[\d+\]")
-
-
-class _Written(float):
-    """A number that remembers its spelling, so that the field 1.10 is not graded as 1.1."""
-
-    spelling: str
-
-    def __new__(cls, spelling: str) -> "_Written":
-        number = super().__new__(cls, spelling)
-        number.spelling = spelling
-        return number
 
 
 def reply_json(text: str, parse_float: Callable[[str], object] | None = None) -> Any:
@@ -28,12 +18,23 @@ def reply_json(text: str, parse_float: Callable[[str], object] | None = None) ->
     except ValueError as error:
         # The parser's own wording changes between Python versions, and results must not.
         why = "" if hasattr(error, "lineno") else f" ({clip(str(error))})"
-        raise Ungradable(f"the reply is not JSON{why}: {quoted(text)}") from None
+        ends = text if len(text) <= 80 else f"{text[:45]} … {text[-30:]}"  # the fault is often last
+        raise Ungradable(f"the reply is not JSON{why}: {quoted(ends)}") from None
+
+
+def _loosely(key: str) -> str:
+    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", key).casefold())
+
+
+def _similar_key(key: str, value: object) -> str:
+    keys = value if isinstance(value, dict) else ()
+    found = next((name for name in keys if _loosely(name) == _loosely(key)), None)
+    return "" if found is None else f" (it has {quoted(found)}; keys must match exactly)"
 
 
 def select_field(text: str, path: str, *, as_json: bool) -> str:
     """One part of a JSON reply: `order.id`, `items.0.sku` or `items[0].sku`."""
-    value = reply_json(text, _Written)
+    value = reply_json(text, Written)
     for step in FIELD.findall(path):
         key = step.strip("[]")
         if isinstance(value, dict) and key in (keys := {nfc(name): name for name in value}):
@@ -41,8 +42,8 @@ def select_field(text: str, path: str, *, as_json: bool) -> str:
         elif isinstance(value, list) and key.isdecimal() and int(key) < len(value):
             value = value[int(key)]
         else:
-            raise Ungradable(f"missing from the reply: {quoted(text)}")
-    if isinstance(value, _Written):
+            raise Ungradable(f"missing from the reply{_similar_key(key, value)}: {quoted(text)}")
+    if isinstance(value, Written):
         return value.spelling
     return value if isinstance(value, str) and not as_json else json_line(value)
 
@@ -54,7 +55,7 @@ def difference(expected: Any, actual: Any, path: str = "") -> str:
         for key, wanted in expected.items():
             inner = f"{path}.{key}" if path else key
             if nfc(key) not in held:
-                return f"{inner} is missing"
+                return f"{inner} is missing{_similar_key(key, actual)}"
             if found := difference(wanted, held[nfc(key)], inner):
                 return found
         return ""

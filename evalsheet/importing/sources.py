@@ -5,14 +5,14 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from evalsheet import limits
 from evalsheet.errors import InputError
 from evalsheet.files import shown, unreadable
 from evalsheet.sheets.apostrophe import is_protected
 from evalsheet.sheets.table import read_table
-from evalsheet.text import as_name, json_line, listed, parse_json, quoted
+from evalsheet.text import Written, as_name, json_line, listed, parse_json, quoted
 
 _JSON = (".json", ".jsonl", ".ndjson")
 _SPACE = re.compile(r"\s*")
@@ -32,17 +32,6 @@ class Source:
     records: list[Record]
 
 
-class _Number(float):
-    """Keeps its spelling, since 1.10 must not become 1.1."""
-
-    spelling: str
-
-    def __new__(cls, spelling: str) -> Self:
-        number = super().__new__(cls, spelling)
-        number.spelling = spelling
-        return number
-
-
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
@@ -54,7 +43,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _values(text: str, name: str) -> Iterator[tuple[int, Any]]:
     """Each JSON value in the text, and its line. That covers JSON and JSON Lines alike."""
-    decoder = json.JSONDecoder(object_pairs_hook=_object, parse_float=_Number)
+    decoder = json.JSONDecoder(object_pairs_hook=_object, parse_float=Written)
     line, start, end = 1, 0, 0
     while (space := _SPACE.match(text, end)) and space.end() < len(text):
         line += text.count("\n", start, space.end())
@@ -95,8 +84,8 @@ def _find(value: Any, path: str) -> list[Any]:
 
 
 def _cell(value: Any, place: str) -> str:
-    if value is None or isinstance(value, str | _Number):
-        text = value.spelling if isinstance(value, _Number) else value or ""
+    if value is None or isinstance(value, str | Written):
+        text = value.spelling if isinstance(value, Written) else value or ""
     else:
         text = json_line(value)
         try:

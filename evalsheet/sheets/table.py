@@ -239,7 +239,8 @@ def _tabulate(name: str, records: Iterable[Record], wanted: Collection[str], sep
     for part in ([record for record in head if record[0] > header_row], remaining):
         for number, cells in part:
             joined = "".join(cells)
-            if not joined.strip() or cells == header:  # two files were joined
+            # A fence comes with a sheet that was pasted, and a second header with a joined one.
+            if joined.strip() in ("", "```") or cells == header:
                 continue
             cells += [""] * (width - len(cells))
             stray = [c for c in (*(cells[at] for at in unnamed), *cells[width:]) if c.strip()]
