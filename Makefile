@@ -15,6 +15,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	cd $(EXAMPLE) && ../../$(BIN)/mypy --strict assistant ask lab measure_search.py
 	$(BIN)/lint-imports
 
 bench: .venv/installed

@@ -34,7 +34,9 @@ def shell(folder, command):
     return subprocess.run(["bash", "-c", command], cwd=folder.path, env=env, **options).stdout
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/reference.md", "docs/applications.md"])
+@pytest.mark.parametrize(
+    "name", [str(p.relative_to(ROOT)) for p in PAGES if b"```console" in p.read_bytes()]
+)
 def test_examples(name, tmp_path):
     folder, compared = Folder(tmp_path), 0
     if name == "README.md":
