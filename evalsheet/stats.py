@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from statistics import NormalDist
 from typing import NamedTuple
 
+SIGNIFICANT = 0.05
 Z95 = NormalDist().inv_cdf(0.975)
 _EXACT_CASES, _EXACT_RUNS = 600, 3000  # the exact sum takes their product in steps
 

@@ -13,6 +13,10 @@ from evalsheet import limits
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 _ONE_LINE = json.JSONEncoder(ensure_ascii=False)
 _FENCE = re.compile(r"```[\w-]*\s*(.*)```", re.DOTALL)
+# Control characters, the marks that reorder text, and what XML or UTF-8 cannot hold.
+_UNSAFE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
 
 
 def nfc(text: str) -> str:
@@ -26,6 +30,11 @@ def lf(text: str) -> str:
 def storable(text: str) -> str:
     """LF line ends, and no half of a surrogate pair, which JSON can carry and UTF-8 cannot."""
     return lf(text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text))
+
+
+def visible(text: str) -> str:
+    """An escape character becomes the four characters `\\x1b`, and so on."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def as_name(text: str) -> str:

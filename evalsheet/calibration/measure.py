@@ -13,12 +13,11 @@ from evalsheet.calibration.asking import NONE, Asker, reason, winner
 from evalsheet.calibration.labels import SCORES, Labels
 from evalsheet.errors import NoVerdict
 from evalsheet.judge.rubric import RubricJudge
-from evalsheet.stats import sign_test
+from evalsheet.stats import SIGNIFICANT, sign_test
 from evalsheet.text import count
 from evalsheet.types import Json
 
 ENOUGH_LABELS, ENOUGH_OF_A_CLASS = 30, 5
-_SIGNIFICANT = 0.05
 
 
 def _share(hits: Sequence[bool]) -> float | None:
@@ -65,7 +64,7 @@ def _length_and_scores(labels: Labels, scores: Sequence[str], bars: tuple[int, i
         "human": rank_correlation(lengths, human),
         "p_value": p_value,
         # A judge that ignores length rewards nothing, even where the labels punish it.
-        "favours_longer": p_value <= _SIGNIFICANT and (by_judge or 0) > 0,
+        "favours_longer": p_value <= SIGNIFICANT and (by_judge or 0) > 0,
     }
 
 
@@ -127,7 +126,7 @@ def _length_and_winners(labels: Labels, winners: Sequence[tuple[str, str]]) -> J
         "judge": _share(judge),
         "human": _share(human),
         "p_value": p_value,
-        "favours_longer": p_value <= _SIGNIFICANT and (_share(judge) or 0) > 0.5,
+        "favours_longer": p_value <= SIGNIFICANT and (_share(judge) or 0) > 0.5,
     }
 
 

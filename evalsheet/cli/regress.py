@@ -26,10 +26,12 @@ from evalsheet.suite.gating import Gate, Review, open_review, update_baseline
 from evalsheet.suite.scripts import starter_regress
 from evalsheet.text import count
 
+RULES = ("policy", "tolerance", "min_score", "against", "committed", "out")
+ASKING_AGAIN = ("confirm", "workers", "budget", "max_calls")
 _FLAGS = {
-    "The rules": ("policy", "tolerance", "min_score", "against", "committed", "out"),
+    "The rules": RULES,
     "Accepting results": ("update", "reason"),
-    "A noisy model": ("confirm", "workers", "budget", "max_calls"),
+    "A noisy model": ASKING_AGAIN,
     "Files for CI": ("markdown", "junit"),
 }
 _REPORTS = {"markdown": markdown_report, "junit": junit_report}
@@ -88,6 +90,14 @@ def _write_reports(
         write_text(path, _REPORTS[name](findings))
 
 
+def add_notes(decision: Decision, review: Review) -> None:
+    """What the pure gate cannot know."""
+    if review.run_flags is None:
+        decision.notes.append("These results were not made in this checkout.")
+    if review.spend:
+        decision.notes.append(f"Asking again took {spend_line(review.spend)}.")
+
+
 def _say_updated(decision: Decision, as_json: bool) -> int:
     old, new = decision.baseline, decision.results
     if any(map(confirm.is_thick, old.entries.values())) and not any(
@@ -113,10 +123,7 @@ def _regress(
     with redirect_stdout(sys.stderr):  # what a suite's own checks print must not spoil --json
         review = open_review(arguments.suite, flags.given(arguments))
         decision = gate(Gate(review))
-    if review.run_flags is None:
-        decision.notes.append("These results were not made in this checkout.")
-    if review.spend:
-        decision.notes.append(f"Asking again took {spend_line(review.spend)}.")
+    add_notes(decision, review)
     if review.settings.update:
         if not (decision.errors or decision.critical):
             update_baseline(review, decision)

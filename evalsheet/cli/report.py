@@ -9,6 +9,7 @@ from pathlib import Path
 
 from evalsheet.calibration.record import calibration_note
 from evalsheet.cli import exits, flags, terminal
+from evalsheet.cli.regress import ASKING_AGAIN, RULES, add_notes
 from evalsheet.errors import InputError
 from evalsheet.files import shown, write_text
 from evalsheet.gate import confirm
@@ -30,17 +31,7 @@ _UNASKED = (
     "This suite's gate asks again for the cases that dropped, and this report did not. "
     "`evalsheet report --confirm` does."
 )
-_FLAGS = {
-    "The rules, as for regress": (
-        "policy",
-        "tolerance",
-        "min_score",
-        "against",
-        "committed",
-        "out",
-    ),
-    "A noisy model": ("confirm", "workers", "budget", "max_calls"),
-}
+_FLAGS = {"The rules, as for regress": RULES, "A noisy model": ASKING_AGAIN}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,8 +52,7 @@ def _findings(folder: Path, given: Mapping[str, object], run: Run) -> Findings:
     unasked = gate.rules.confirm and "confirm" not in given
     samples = {} if unasked else gate.ask_again(results, baseline)
     decision = decide(results, baseline, gate.rules, samples)
-    if review.run_flags is None:
-        decision.notes.append("These results were not made in this checkout.")
+    add_notes(decision, review)
     if unasked and confirm.plan(results, baseline):
         if not decision.blocks:  # asking again might still block
             raise InputError(_UNASKED)

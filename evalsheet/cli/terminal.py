@@ -3,16 +3,14 @@
 import io
 import json
 import logging
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
 from evalsheet.secrets import redact
+from evalsheet.text import visible
 
-# Control characters, and the marks that reorder text.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _COLOURS = {
     "bold red": r"^(BROKE|BLOCK|FAIL|CRITICAL|NEW AND FAILING|DAMAGE|REMOVED|EDITED|WEAK)\b",
     "bold yellow": r"^(ERROR|NO VERDICT|FLAKY|STILL FAILING|warning)\b",
@@ -31,8 +29,7 @@ def prepare() -> None:
 
 def say(lines: str | Iterable[str], stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
-    text = lines if isinstance(lines, str) else "\n".join(lines)
-    text = _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+    text = visible(lines if isinstance(lines, str) else "\n".join(lines))
     if not stream.isatty():
         print(text, file=stream, flush=True)
         return

@@ -7,10 +7,9 @@ from evalsheet.gate import confirm
 from evalsheet.gate.damage import Damage, find_damage
 from evalsheet.gate.records import Snapshot, changed_grading
 from evalsheet.settings import Settings
-from evalsheet.stats import drop_p_value, paired_difference, weighted_score
+from evalsheet.stats import SIGNIFICANT, drop_p_value, paired_difference, weighted_score
 from evalsheet.text import count, listed
 
-_SIGNIFICANT = 0.05
 _ROUNDING = 1e-9
 
 
@@ -43,6 +42,25 @@ class Decision:
     @property
     def new_failing(self) -> list[str]:
         return [name for name in self.new if self.results.entries[name].status == "fail"]
+
+    @property
+    def edits(self) -> dict[str, list[str]]:
+        """What changed in each test that a person edited, and no spreadsheet damaged."""
+        before, after = self.baseline.entries, self.results.entries
+        damaged = {damage.id for damage in self.damage}
+        return {
+            name: after[name].test.edits_since(before[name].test)
+            for name in self.edited
+            if name not in damaged
+        }
+
+    @property
+    def accepted(self) -> dict[str, list[str]]:
+        """Under --against: each reason given, and what it was given for."""
+        reasons: dict[str, list[str]] = {}
+        for name, reason in self.baseline.honoured:
+            reasons.setdefault(reason, []).append(name)
+        return reasons
 
 
 def under(score: float | None, bar: float | None) -> bool:
@@ -92,9 +110,8 @@ def _under_any_policy(found: Decision, rules: Settings) -> Iterator[str]:
             f"spreadsheet damage in {count(len(found.damage), 'cell')}; "
             "undo it with `evalsheet check --repair`"
         )
-    damaged = {damage.id for damage in found.damage}
     yield from _cases(found.removed, "removed or skipped")
-    yield from _cases([name for name in found.edited if name not in damaged], "edited")
+    yield from _cases(list(found.edits), "edited")
     if found.grading:
         yield f"the grading changed: {listed(found.grading)}"
 
@@ -135,7 +152,7 @@ def _under_policy(found: Decision, rules: Settings, confirming: bool) -> Iterato
         )
     if rules.policy == "score":
         yield from _score_drops(found, rules.tolerance)
-    if rules.policy == "significant" and p_value <= _SIGNIFICANT:
+    if rules.policy == "significant" and p_value <= SIGNIFICANT:
         yield f"the drop is beyond chance (p = {p_value:.2g}, one-sided)"
     elif confirming and p_value <= confirm.SUITE_LEVEL:
         yield f"the suite as a whole dropped beyond chance (p = {p_value:.2g}, one-sided)"

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from evalsheet.reports.figures import difference, metric_lines, percent
 from evalsheet.reports.run_summary import INDENT, MOST_IN_FULL
+from evalsheet.stats import SIGNIFICANT
 from evalsheet.text import clip, count, listed, quoted
 from evalsheet.types import Json
 
-_SIGNIFICANT = 0.05
 _LEFT_OUT = {
     "removed": "only A ran",
     "new": "only B ran",
@@ -42,7 +42,7 @@ def _chance(found: Json) -> str:
     p_value = found["p_value_gain" if rose else "p_value"]
     if not found["difference"]:
         return "no net change"
-    where = "beyond" if p_value <= _SIGNIFICANT else "within"
+    where = "beyond" if p_value <= SIGNIFICANT else "within"
     return f"the {'gain' if rose else 'drop'} is {where} chance (p = {p_value:#.2g}, one-sided)"
 
 
@@ -89,7 +89,7 @@ def preference_lines(found: Json) -> Iterator[str]:
     tally += [count(found["errors"], "error")] if found["errors"] else []
     yield f"B against A, judged by {found['judge']} in both orders: {', '.join(tally)}."
     better = "B" if found["wins"] > found["losses"] else "A"
-    finding = better if found["p_value"] <= _SIGNIFICANT else "neither"
+    finding = better if found["p_value"] <= SIGNIFICANT else "neither"
     p_value = f"p = {found['p_value']:#.2g}, two-sided"
     yield f"Sign test: {finding} is preferred beyond chance ({p_value})."
     yield found["calibration"]

@@ -1,6 +1,5 @@
 """A run and what the gate made of it, sorted once for the Markdown, JUnit and HTML reports."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,15 +15,6 @@ LABELS = (*FAILING, "fixed", "new", "still passing", "passed", "skipped")
 URGENT = FAILING[:5]
 
 _PLAIN_LABELS = {"pass": "passed", "fail": "failed", "error": "error", "skip": "skipped"}
-# Control characters, the marks that reorder text, and what XML or UTF-8 cannot hold.
-_UNSAFE = re.compile(
-    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-)
-
-
-def visible(text: str) -> str:
-    """An escape character becomes the four characters `\\x1b`, and so on."""
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 @dataclass(frozen=True)
@@ -124,21 +114,12 @@ class Findings:
         """What happened to the tests themselves, one sentence each."""
         if (found := self.decision) is None:
             return
-        before, after = found.baseline.entries, found.results.entries
         yield from (f"Spreadsheet damage: {damage}." for damage in found.damage[:20])
-        damaged = {damage.id for damage in found.damage}
-        edited = [
-            f"{name} ({', '.join(after[name].test.edits_since(before[name].test))})"
-            for name in found.edited
-            if name not in damaged
-        ]
+        edited = [f"{name} ({', '.join(parts)})" for name, parts in found.edits.items()]
         for label, names in (("Edited", edited), ("Removed or skipped", found.removed)):
             if names:
                 yield f"{label}: {listed(names, 50)}."
-        reasons: dict[str, list[str]] = {}
-        for name, reason in found.baseline.honoured:
-            reasons.setdefault(reason, []).append(name)
-        yield from (f"ACCEPTED {listed(names, 50)}: {why}" for why, names in reasons.items())
+        yield from (f"ACCEPTED {listed(names, 50)}: {why}" for why, names in found.accepted.items())
 
     def metrics(self) -> Iterator[tuple[str, str, str, str]]:
         """Each metric's name, its value in the baseline and now, and the change."""

@@ -15,9 +15,9 @@ from markupsafe import Markup
 
 from evalsheet.reports.chart import plot
 from evalsheet.reports.figures import dollars, percent
-from evalsheet.reports.findings import FAILING, Findings, visible
+from evalsheet.reports.findings import FAILING, Findings
 from evalsheet.reports.limitations import limitations
-from evalsheet.text import count
+from evalsheet.text import count, visible
 from evalsheet.types import Json, Result
 
 _MOST_CARDS = 6

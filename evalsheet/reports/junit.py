@@ -2,8 +2,8 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from evalsheet.reports.findings import Findings, visible
-from evalsheet.text import clip
+from evalsheet.reports.findings import Findings
+from evalsheet.text import clip, visible
 from evalsheet.types import Result
 
 _TAGS = {"fail": "failure", "error": "error"}

@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from evalsheet.reports.figures import difference, percent
-from evalsheet.reports.findings import FAILING, Findings, visible
+from evalsheet.reports.findings import FAILING, Findings
 from evalsheet.reports.limitations import limitations
-from evalsheet.text import clip, count
+from evalsheet.text import clip, count, visible
 from evalsheet.types import Result
 
 MOST_BYTES = 64_000  # a GitHub comment takes 65,536 characters; the rest is for a workflow's own

@@ -53,14 +53,9 @@ def _failures(decision: Decision, run: Run) -> Iterator[str]:
 
 
 def _other_changes(decision: Decision) -> Iterator[str]:
-    before, after = decision.baseline.entries, decision.results.entries
+    after, failing = decision.results.entries, set(decision.new_failing)
     yield from (f"DAMAGE  {damage}" for damage in decision.damage[:50])
-    damaged, failing = {damage.id for damage in decision.damage}, set(decision.new_failing)
-    edited = [
-        f"{name} ({', '.join(after[name].test.edits_since(before[name].test))})"
-        for name in decision.edited
-        if name not in damaged
-    ]
+    edited = [f"{name} ({', '.join(parts)})" for name, parts in decision.edits.items()]
     flaky = [
         f"{name} (asked again: {again.passes}/{again.runs})"
         if (again := decision.samples.get(name))
@@ -76,10 +71,8 @@ def _other_changes(decision: Decision) -> Iterator[str]:
     ):
         if names:
             yield f"{label}  {listed(names, 100)}"
-    reasons: dict[str, list[str]] = {}
-    for name, reason in decision.baseline.honoured:
-        reasons.setdefault(reason, []).append(name)
-    yield from (f"ACCEPTED  {listed(names)}: {clip(why, 300)}" for why, names in reasons.items())
+    for why, names in decision.accepted.items():
+        yield f"ACCEPTED  {listed(names)}: {clip(why, 300)}"
 
 
 def _why_go(decision: Decision) -> str:
