@@ -175,3 +175,7 @@ def test_a_sample_hides_the_scores_and_is_calibrated_with_the_runs_judge(suite, 
     found = suite("calibrate", "labels.csv", "--json").json
     assert (found["judge"], found["kappa"], found["judge_calls"]) == ("chat:j", 1, 0)
     assert (found["n"], found["unlabelled"]) == (4, 1)
+
+
+def test_a_label_above_the_header_is_not_taken_for_a_title(calibrate):
+    assert "row 1 is above the header" in calibrate(f"x,q,o,r,4\n{SCORED}", ["q,o,r,4"], code=2).err

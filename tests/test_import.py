@@ -147,3 +147,9 @@ def test_no_file_is_overwritten_unasked(suite):
     assert "--force" in suite("import", "old.csv", code=2).err
     assert suite.read("tests.csv") == "mine"
     suite("import", "old.csv", "-o", "old.csv", "--force", code=2)
+
+
+def test_rows_above_the_header_are_named(suite):
+    suite.write("data.csv", "Sum?,4\nq,a\nPrice?,5\n")
+    done = suite("import", "data.csv", "-o", "tests.csv", "--input", "q", "--expected", "a")
+    assert "above the header, in row 1" in done.err

@@ -222,3 +222,24 @@ def test_a_template_is_sent_as_written_whatever_the_line_ends(echo):
 def test_a_template_that_cannot_test_anything_is_refused(echo, template, flags, words):
     echo.write("prompts/v1.txt", template)
     assert words in echo("run", *flags, code=2).err
+
+
+def test_a_case_that_a_sort_put_above_the_header_is_not_taken_for_a_title(suite):
+    header = "id,input,expected,assertion_type,fake_reply"
+    suite.write("tests.csv", f"Name,Question,Answer,How,Reply\n{header}\nz,q,yes,contains,yes\n")
+    suite.accept()
+    suite.edit("tests.csv", header, f"a,q,yes,Exact Match,no\n{header}")
+    for command in ("regress", "check", "run"):
+        assert "row 2 is above the header" in suite(command, code=2).err
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "code"),
+    [("Critical (y/n)", "y", 2), ("skip this case", "TRUE", 2), ("critical remarks", "slow", 0)],
+)
+def test_a_flag_under_another_name_is_not_taken_for_a_note(suite, column, cell, code):
+    suite.sheet(
+        f"a,q,yes,contains,no,{cell}",
+        header=f"id,input,expected,assertion_type,fake_reply,{column}",
+    )
+    assert ("did you mean" in suite("run", code=code).err) == bool(code)

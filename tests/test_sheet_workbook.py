@@ -96,6 +96,9 @@ def test_cases_on_a_second_tab_are_not_lost_in_silence(tmp_path):
     second = book.copy_worksheet(book.active)
     with pytest.raises(InputError, match="both have the header"):
         table_of(book, tmp_path)
+    second["D1"] = "assertion"
+    with pytest.raises(InputError, match="both have the header"):
+        table_of(book, tmp_path)
     second.sheet_state = "hidden"
     assert len(table_of(book, tmp_path).rows) == 1
 

@@ -39,16 +39,22 @@ def _kind(table: Table) -> str:
     return kind
 
 
+def _label(kind: str, row: Row) -> str:
+    typed = row.cells.get("human", "").strip().lower()
+    return _LABELS[kind].get(re.sub(r"(?<=\d)[.,]0+$", "", typed), "")
+
+
 def read_labels(path: Path, encoding: str) -> Labels:
     table = read_table(path, dict.fromkeys([*COLUMNS["rubric"], *COLUMNS["pairwise"]]), encoding)
     kind, problems = _kind(table), list(table.problems)
+    problems += [table.misplaced(row) for row in table.above if _label(kind, row)]
     rows: list[Row] = []
     first_rows: dict[str, int] = {}
     for row in table.rows:
         cells = {name: nfc(row.cells[name].strip()) for name in COLUMNS[kind]}
         if not cells["human"]:
             continue
-        label = _LABELS[kind].get(re.sub(r"(?<=\d)[.,]0+$", "", cells["human"].lower()), "")
+        label = _label(kind, row)
         wrong = {}
         if not cells["id"]:
             wrong["id"] = "it is blank. Give the row a name."

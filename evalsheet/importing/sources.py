@@ -1,6 +1,7 @@
 """Reads the file to import as records of text: a table, JSON or JSON Lines."""
 
 import json
+import logging
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from evalsheet.sheets.apostrophe import is_protected
 from evalsheet.sheets.table import read_table
 from evalsheet.text import Written, as_name, json_line, listed, parse_json, quoted
 
+log = logging.getLogger("evalsheet")
 _JSON = (".json", ".jsonl", ".ndjson")
 _SPACE = re.compile(r"\s*")
 
@@ -136,6 +138,8 @@ def read_source(path: Path, wanted: Collection[str], encoding: str) -> Source:
     table = read_table(path, wanted, encoding)
     if table.problems:
         raise InputError(*table.problems)
+    if above := [str(row.number) for row in table.above]:
+        log.warning(f"{table.name}: left out what is above the header, in row {listed(above)}.")
     # The apostrophe is our convention. In another tool's file, '-- is the text itself.
     records = [
         Record(

@@ -88,6 +88,16 @@ def near_miss(column: str) -> str:
     return ""
 
 
+def _flag_in_other_words(table: Table, column: str) -> str:
+    """As `Critical (y/n)`, where the sheet has no `critical` and the cells say yes or no."""
+    for name in {"critical", "skip"}.difference(table.columns):
+        if name in re.findall("[a-z]+", column):
+            cells = {row.cells[column].strip().lower() for row in table.rows}
+            if cells & _YES and cells <= _YES | _NO:
+                return name
+    return ""
+
+
 def misspelt_columns(table: Table, used: Collection[str]) -> Iterator[str]:
     """A header such as `critcal` would otherwise become a note, and its meaning be lost."""
     for column in table.columns:
@@ -95,7 +105,7 @@ def misspelt_columns(table: Table, used: Collection[str]) -> Iterator[str]:
             continue
         if column.startswith("eval_"):
             yield f"{table.name}, column {column}: names in eval_ are reserved. Rename it."
-        elif likely := near_miss(column):
+        elif likely := near_miss(column) or _flag_in_other_words(table, column):
             yield (
                 f"{table.name}, column {column}: did you mean {likely}? "
                 f"Rename it to that, or to note_{column} if it is a note."
@@ -111,6 +121,7 @@ class CaseReader:
         self.unseen: list[str] = []
 
     def read(self) -> list[Case]:
+        self.problems += map(self.table.misplaced, filter(self._names_a_check, self.table.above))
         cases = [self._case(row) for row in self.table.rows]
         if not cases and not self.problems:
             self.problems.append(f"{self.table.name} has a header and no cases. Add a row.")
@@ -120,6 +131,13 @@ class CaseReader:
                 f"must have too, is in {listed(self.unseen)}. Retype the cell if it is not meant."
             )
         return cases
+
+    def _names_a_check(self, row: Row) -> bool:
+        try:
+            self.read_check(Check(row.cells.get("assertion_type", "").strip(), ""))
+        except BadCheck as bad:
+            return bad.column != "assertion_type"
+        return True
 
     def _report(self, row: Row, column: str, message: str) -> None:
         self.problems.append(f"{self.table.place(row.number, column)}: {message}")

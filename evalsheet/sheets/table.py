@@ -42,9 +42,16 @@ class Table:
     rows: Sequence[Row]  # without blank rows, and without protecting apostrophes
     problems: Sequence[str]  # about rows that could not be read, which `rows` leaves out
     separator: str  # blank for a workbook
+    above: Sequence[Row]  # the rows before the header: titles, unless a sort put data there
 
     def place(self, row: int, column: str) -> str:
         return f"{self.name}, row {row}, column {column}"
+
+    def misplaced(self, row: Row) -> str:
+        return (
+            f"{self.name}, row {row.number} is above the header, where it would be left out as a "
+            "title. Move the header to the top, and leave it out when you sort."
+        )
 
 
 def read_table(path: Path, wanted: Collection[str], encoding: str = "utf-8") -> Table:
@@ -98,7 +105,9 @@ def _read_workbook(path: Path, wanted: Collection[str]) -> Table:
             head = islice(workbook.records(title, {}), _HEADER_WITHIN_ROWS)
             ranks[title] = max((_header_rank(cells, wanted) for _, cells in head), default=0)
         best = max(ranks.values())
-        title, *rivals = (title for title, rank in ranks.items() if rank == best)
+        title = max(ranks, key=ranks.__getitem__)
+        # Three names are enough, so that a tab is not left out for one slip in its header.
+        rivals = [other for other in ranks if other != title and ranks[other] >= min(best, 3)]
         if rivals and best:
             raise InputError(
                 f"{name}: the tabs {quoted(title)} and {quoted(rivals[0])} both have the header, "
@@ -254,7 +263,8 @@ def _tabulate(name: str, records: Iterable[Record], wanted: Collection[str], sep
             else:
                 named = {c: v for c, v in zip(columns, cells, strict=False) if c}
                 rows.append(Row(number, _unprotected(named) if "'" in joined else named))
-    return Table(name, columns, rows, problems, sep)
+    above = [Row(n, dict(zip(columns, cells, strict=False))) for n, cells in head if n < header_row]
+    return Table(name, columns, rows, problems, sep, above)
 
 
 def _unprotected(saved: dict[str, str]) -> dict[str, str]:
