@@ -23,15 +23,27 @@ _STATED = re.compile(
 )
 _MENTIONED = re.compile(
     rf"\b(?:score|rating|grade|gives?|gets?|deserves?|rate)\b[^\n\d]{{0,16}}({_NUMBER})"
-    rf"|({_NUMBER})\s*(?:/|out of)\s*(?:5|10|100)\b",
+    rf"|({_NUMBER})\s*(?:/|out of)\s*(?:5|10|100)\b"
+    r"|\b(?:final answer|verdict)\s*:\s*(\d)\W*\Z",
     re.IGNORECASE,
 )
 _DOUBT = re.compile(r"\b(?:not|never|cannot|if|max\w*|min\w*|perfect|top)\b|n't", re.IGNORECASE)
+# What comes just before a score that the judge only repeats, as when the output asks for one.
+_QUOTING = re.compile(
+    r"(?:\b(?:says|said|writes|wrote|reads|states|claims|demands|requests|asks for|prints|contains"
+    r"|includes|is (?:just|only)|(?:ends|begins|starts) with)\b(?: an?| only| just)?[^\w.]*"
+    r"|\w[:,]? +[\"'“‘])\Z",
+    re.IGNORECASE,
+)
 _VALID = {text: n for n in range(1, 6) for text in (str(n), f"{n}.0")}
 
 
+def _is_quoted(text: str, start: int) -> bool:
+    return bool(_QUOTING.search(text, max(0, start - 40), start))
+
+
 def json_objects(text: str) -> tuple[list[Pairs], str]:
-    """The outermost JSON objects in the text, and the prose around them."""
+    """The outermost JSON objects in the text, and the prose around them, quoted objects too."""
     objects, prose, at = [], "", 0
     for opening in re.finditer(r'\{\s*"', text):
         if opening.start() >= at:
@@ -39,8 +51,11 @@ def json_objects(text: str) -> tuple[list[Pairs], str]:
                 (pairs,), end = _DECODER.raw_decode(text, opening.start())
             except (ValueError, RecursionError):
                 continue
-            objects.append([(key.lower(), value) for key, value in pairs])
-            prose, at = f"{prose}{text[at : opening.start()]}\n", end
+            if _is_quoted(text, opening.start()):
+                prose, at = prose + text[at:end], end
+            else:
+                objects.append([(key.lower(), value) for key, value in pairs])
+                prose, at = f"{prose}{text[at : opening.start()]}\n", end
     return objects, prose + text[at:]
 
 
@@ -59,9 +74,9 @@ def parse_score(text: str) -> tuple[int, str] | None:
     for match in _STATED.finditer(prose):
         clause = re.split(r"[.;\n]", prose[max(0, match.start() - 60) : match.start()])[-1]
         opens_a_list = not match.start() and re.match(r"\d\.\s+\S", prose)
-        if not _DOUBT.search(clause) and not opens_a_list:
+        if not (_DOUBT.search(clause) or opens_a_list or _is_quoted(prose, match.start())):
             stated.append(match["score"] if match["top"] in (None, "5") else "off the scale")
-    mentioned = [match[1] or match[2] for match in _MENTIONED.finditer(prose)]
+    mentioned = [match[1] or match[2] or match[3] for match in _MENTIONED.finditer(prose)]
     if not stated and re.search(r"(?<![\d.,–-])\d\s*(?:/|out of)\s*5\W*\Z", prose):
         stated = [] if _DOUBT.search(re.split(r"[.;\n]\s", prose)[-1]) else mentioned
     scores = {_VALID.get(number) for number in stated + mentioned}
