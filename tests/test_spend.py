@@ -76,3 +76,12 @@ def test_max_calls_counts_model_judge_and_retries(suite, server):
         "run", *server.flags(), "--judge", "chat:judge", "--max-calls", 25, "--workers", 16, code=3
     )
     assert len(server.seen) == 25
+
+
+@pytest.mark.parametrize("model", ["chat:m", "openai:m"])
+def test_a_reply_that_is_lost_on_its_way_counts_against_the_budget(suite, server, model):
+    cases(suite, 1)
+    suite.write("evalsheet.toml", "prices.m = {input = 0, output = 1000}\nmax_tokens = 1000\n")
+    server.answer = lambda seen: lambda to: to.send(Raw("{", headers={"content-length": 99}))
+    done = suite("run", *server.flags(model), "--budget", 2.5, code=3)
+    assert len(server.seen) == 2 and "not counting 2 lost replies" in done.out

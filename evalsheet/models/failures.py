@@ -26,10 +26,13 @@ Kind = Literal[
     "timeout",  # may be charged too, so it is never sent again
     "busy",  # worth another try
     "rate_limit",  # the same, and every worker should wait
+    "dropped",  # worth another try, though the reply that was lost may be charged
     "unreachable",
     "denied",  # fatal, unless this endpoint has answered other requests
     "fatal",
 ]
+MAY_BE_CHARGED = ("spoilt", "timeout", "dropped")
+PASSING = ("busy", "rate_limit", "dropped")
 
 
 class CallFailed(NoVerdict):
@@ -104,7 +107,7 @@ def unreachable(to: Endpoint, cause: object) -> CallFailed:
 
 
 def dropped(to: Endpoint) -> CallFailed:
-    return CallFailed(f"{to.name} dropped the connection", "busy")
+    return CallFailed(f"{to.name} dropped the connection", "dropped")
 
 
 def timed_out(seconds: float) -> CallFailed:

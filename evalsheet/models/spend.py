@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from evalsheet.models.failures import CallFailed
+from evalsheet.models.failures import MAY_BE_CHARGED, CallFailed
 from evalsheet.models.prices import Price, most_usage
 from evalsheet.types import Json, Model, Reply, Request, Usage
 
@@ -35,7 +35,10 @@ class Budget:
             if self.calls is not None and self._sent >= self.calls:
                 raise CallFailed(f"budget_exceeded: --max-calls {self.calls} is used up")
             if self._spent + self._reserved + most > dollars:
-                raise CallFailed(f"budget_exceeded: this call could pass --budget {dollars:g}")
+                raise CallFailed(
+                    f"budget_exceeded: this call could pass --budget {dollars:g} if its reply "
+                    "were of full length. Raise that, or lower --max-tokens"
+                )
             self._sent += 1
             self._in_flight += 1
             self._reserved += most
@@ -65,6 +68,7 @@ class Tally:
         return {
             "calls": len(self.paid) + len(self.failed),
             "failed_calls": len(self.failed),
+            "unpriced_calls": sum(kind in MAY_BE_CHARGED for kind in self.failed),
             "cached": len(self.cached),
             "input_tokens": sum(usage.input for usage in usages),
             "output_tokens": sum(usage.output for usage in usages),
@@ -97,7 +101,7 @@ class Metered:
             cost = price(reply.usage) if price and reply.usage else None
             charged = most if cost is None else cost
         except CallFailed as failure:
-            charged = most if failure.kind in ("timeout", "spoilt") else 0.0
+            charged = most if failure.kind in MAY_BE_CHARGED else 0.0
             if failure.usage:
                 charged = price(failure.usage) if price else most
                 seconds = time.monotonic() - started

@@ -49,4 +49,8 @@ def spend_line(spend: Json) -> str:
         parts.append(f"{failed:,} of them failed")
     if spend["cached"]:
         parts.append(f"{spend['cached']:,} from the cache")
-    return ", ".join([*parts, dollars(spend["cost"])])
+    parts.append(dollars(spend["cost"]))
+    unpriced = sum(role["unpriced_calls"] for role in spend["spend"].values())
+    if unpriced and spend["cost"] is not None:
+        parts.append(f"not counting {count(unpriced, 'lost reply', 'lost replies')}")
+    return ", ".join(parts)

@@ -18,7 +18,7 @@ from evalsheet.types import Request
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 60.0
 _ENVELOPE_BYTES = 1000
-_MAY_HAVE_ARRIVED = ("busy", "timeout")
+_MAY_HAVE_ARRIVED = ("busy", "dropped", "timeout")
 _PASSING = (*_MAY_HAVE_ARRIVED, "rate_limit", "unreachable")
 
 
