@@ -56,6 +56,12 @@ def write_text(path: Path, text: str | Iterable[str]) -> None:
         file.writelines([text] if isinstance(text, str) else text)
 
 
+def can_write_in(folder: Path) -> bool:
+    """The folder need not exist yet."""
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    return nearest.is_dir() and os.access(nearest, os.W_OK)
+
+
 def state_folder(folder: Path) -> Path:
     """A suite's untracked folder. It ignores itself, so no .gitignore needs editing."""
     state = folder / ".evalsheet"

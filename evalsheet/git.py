@@ -36,6 +36,10 @@ def resolve_commit(folder: Path, ref: str) -> str:
     raise InputError(f"git knows no commit {ref}. Check the name, or run `git fetch` first.")
 
 
+def is_behind(folder: Path, commit: str) -> bool:
+    return bool(git(folder, "rev-list", "--max-count=1", f"HEAD..{commit}"))
+
+
 def read_at(folder: Path, commit: str, path: str) -> str | None:
     """The text of `path`, relative to `folder`, or None if that commit does not have it."""
     text = git(folder, "cat-file", "blob", f"{commit}:./{path}")

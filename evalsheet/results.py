@@ -20,7 +20,11 @@ from evalsheet.types import Json, Result, Run, Status
 FORMAT = 1
 COLUMNS = Result.__slots__
 RESULTS, SUMMARY = "results.csv", "summary.json"
-_SUMMARY_KEYS = {"total", "passed", "score", "categories", "metrics", "settings", "fingerprints"}
+_SUMMARY_KEYS = {
+    *("total", "passed", "failed", "errors", "skipped", "score", "points", "possible", "interval"),
+    *("categories", "metrics", "model", "replayed", "judge", "judge_replayed", "partial"),
+    *("settings", "test_columns", "fingerprints"),
+}
 
 
 def plain_number(value: float) -> float:
@@ -127,7 +131,10 @@ def parse_run(table: str, summary_text: str, place: str) -> Run:
 
 def read_run(out: Path) -> Run:
     if not ((out / RESULTS).is_file() and (out / SUMMARY).is_file()):
-        raise InputError(f"There are no results in {shown(out)}. Run `evalsheet run` first.")
+        raise InputError(
+            f"There are no results in {shown(out)}. Run `evalsheet run` first, or name the "
+            "suite's folder with --suite DIR."
+        )
     table = read_text(out / RESULTS)
     run = parse_run(table, read_text(out / SUMMARY), shown(out))
     if run.summary["fingerprints"].get("results") != digest(table):

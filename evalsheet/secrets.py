@@ -8,7 +8,8 @@ from pathlib import Path
 from evalsheet.errors import InputError
 from evalsheet.files import read_text
 
-HIDDEN = "[secret]"
+_HIDDEN = "[secret]"
+HIDDEN_IN_REPLY = "[secret hidden by evalsheet]"  # no model says this by chance
 _SECRET_NAME = re.compile(r"(?:^|_)(?:KEY|TOKEN|SECRET|PASSWORD)$")
 # A placeholder such as "unused" is a word too, and hiding it in a reply would change the grade.
 _SHORTEST_IN_MESSAGES, _SHORTEST_IN_REPLIES = 6, 12
@@ -43,5 +44,5 @@ def redact(text: str, *, reply: bool = False) -> str:
     shortest = _SHORTEST_IN_REPLIES if reply else _SHORTEST_IN_MESSAGES
     for secret in _known:
         if len(secret) >= shortest:
-            text = text.replace(secret, HIDDEN)
+            text = text.replace(secret, HIDDEN_IN_REPLY if reply else _HIDDEN)
     return text

@@ -150,6 +150,8 @@ def _problems(values: Mapping[str, object], file: str) -> Iterator[str]:
             yield f"{place}: this is a one-off action. Remove it, and pass {flag(name)} instead."
         elif wanted := option.problem(value):
             yield f"{place}: {clip(repr(value))} must be {wanted}."
+        elif name == "min_score" and isinstance(value, float) and 0 < value < 1:
+            yield f"{place}: scores go from 0 to 100. For {100 * value:g}%, write {100 * value:g}."
 
 
 def parse_keys(text: str, file: str = FILE) -> Json:

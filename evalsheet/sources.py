@@ -1,6 +1,7 @@
 """Fingerprints of a user's Python files that ignore comments and layout."""
 
 import ast
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -17,7 +18,15 @@ def _parse(path: Path) -> ast.Module:
         raise InputError(f"{shown(path)}{line} is not valid Python: {error.args[0]}.") from None
 
 
-def _imported(path: Path, roots: Sequence[Path]) -> Iterator[Path]:
+def _files_of(name: str, folders: Sequence[Path]) -> list[Path]:
+    parts = name.split(".")
+    stems = [folder.joinpath(*parts[: n + 1]) for folder in folders for n in range(len(parts))]
+    return [
+        p for stem in stems for p in (stem.with_suffix(".py"), stem / "__init__.py") if p.is_file()
+    ]
+
+
+def _imported(path: Path, roots: Sequence[Path], further: Sequence[Path]) -> Iterator[Path]:
     for node in ast.walk(_parse(path)):
         if isinstance(node, ast.Import):
             names, folders = [alias.name for alias in node.names], roots
@@ -26,19 +35,40 @@ def _imported(path: Path, roots: Sequence[Path]) -> Iterator[Path]:
             folders = path.parents[node.level - 1 : node.level] if node.level else roots
         else:
             continue
-        for parts in (name.split(".") for name in names if name.split(".")[0] != "evalsheet"):
-            for folder in folders:
-                for length in range(1, len(parts) + 1):
-                    stem = folder.joinpath(*parts[:length])
-                    yield from filter(Path.is_file, (stem.with_suffix(".py"), stem / "__init__.py"))
+        for name in names:
+            if (package := name.split(".")[0]) != "evalsheet":
+                may_be_further = folders is roots and package not in sys.stdlib_module_names
+                yield from _files_of(name, folders) or _files_of(
+                    name, further if may_be_further else ()
+                )
 
 
-def local_modules(path: Path, roots: Sequence[Path]) -> list[Path]:
-    """`path` and every file under `roots` that it imports, directly or not."""
+def local_modules(path: Path, roots: Sequence[Path], further: Sequence[Path] = ()) -> list[Path]:
+    """`path` and every file that it imports, directly or not, from `roots` or else `further`."""
     found = [path]
     for module in found:
-        found += [new for new in dict.fromkeys(_imported(module, roots)) if new not in found]
+        imported = dict.fromkeys(_imported(module, roots, further))
+        found += [new for new in imported if new not in found]
     return found
+
+
+def _project_folders(path: Path) -> list[Path]:
+    """Where an application's code is, when it is reached by sys.path, PYTHONPATH or `pip -e`.
+
+    The real sys.path differs between machines, and a fingerprint must not.
+    """
+    parents = path.resolve().parents
+    top = next((n for n, folder in enumerate(parents) if (folder / ".git").exists()), 1)
+    named = [
+        constant.value
+        for call in ast.walk(_parse(path))
+        if isinstance(call, ast.Call) and ast.unparse(call.func).startswith("sys.path.")
+        for constant in ast.walk(call)
+        if isinstance(constant, ast.Constant) and isinstance(constant.value, str)
+    ]
+    folders = (above / name for above in parents[: top + 1] for name in ("", "src", *named))
+    inside = (folder.resolve() for folder in folders if not (folder / "__init__.py").exists())
+    return list(dict.fromkeys(inside))
 
 
 def _shape(node: object) -> object:
@@ -62,4 +92,5 @@ def _is_docstring(node: object) -> bool:
 
 
 def code_fingerprint(path: Path, roots: Sequence[Path]) -> str:
-    return digest([_shape(_parse(module)) for module in local_modules(path, roots)])
+    modules = local_modules(path, roots, _project_folders(path))
+    return digest([_shape(_parse(module)) for module in modules])

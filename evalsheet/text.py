@@ -13,6 +13,7 @@ from evalsheet import limits
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 _ONE_LINE = json.JSONEncoder(ensure_ascii=False)
 _FENCE = re.compile(r"```[\w-]*\s*(.*)```", re.DOTALL)
+_ESCAPES = re.compile(r"(?:\\\\|\\u[0-9a-fA-F]{4})+")
 # Control characters, the marks that reorder text, and what XML or UTF-8 cannot hold.
 _UNSAFE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
@@ -35,6 +36,11 @@ def storable(text: str) -> str:
 def visible(text: str) -> str:
     """An escape character becomes the four characters `\\x1b`, and so on."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def unescaped(text: str) -> str:
+    """With JSON's `\\u00e9` as `é`. What JSON has to escape stays, so JSON stays valid."""
+    return _ESCAPES.sub(lambda m: json_line(json.loads(f'"{m[0]}"'))[1:-1], text)
 
 
 def as_name(text: str) -> str:

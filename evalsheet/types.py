@@ -9,7 +9,8 @@ if TYPE_CHECKING:
 
 Json = dict[str, Any]
 Status = Literal["pass", "fail", "error", "skip"]
-Ending = Literal["complete", "cut_off", "refused"]
+# "mimicked" is complete too: the text has the look of tool calls, and the API reported none.
+Ending = Literal["complete", "cut_off", "refused", "mimicked"]
 
 
 @dataclass(frozen=True, slots=True, order=True)

@@ -62,7 +62,7 @@ def test_a_change_to_a_neighbour_is_stale_and_never_hidden_by_the_cache(app):
     sheet(app, "a")
     app.accept(*MODEL)
     app.edit("app/neighbour.py", "hi", "ho")
-    assert "app/main.py changed" in app("regress", code=2).err
+    assert "app/main.py (or what it imports) changed" in app("regress", code=2).err
     app("run", *MODEL)
     assert app("regress", "--json", code=1).json["broke"] == ["a"]
 
@@ -105,7 +105,7 @@ def test_headers_take_secrets_from_the_environment(suite, server):
     suite("run", *flags, "X-Api-Key: ${MINE}", code=2, env={"MINE": "a\nX-Admin: 1"})
     suite("run", *flags, "X-Api-Key: ${MINE}", env={"MINE": "a-long-made-up-value"})
     assert [seen.headers["x-api-key"] for seen in server.seen] == ["a-long-made-up-value"]
-    assert suite.results()["a"]["actual"] == "[secret]"
+    assert suite.results()["a"]["actual"] == "[secret hidden by evalsheet]"
 
 
 @pytest.mark.parametrize(

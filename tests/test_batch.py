@@ -264,3 +264,12 @@ def test_what_cannot_be_batched_is_exit_2(suite, server):
         suite.write(".evalsheet/batches/x.json", text)
         assert said in suite(*command(server), code=2).err
     assert not server.batches
+
+
+def test_a_run_without_batch_does_not_pay_for_what_a_batch_will_bring(suite, server, run):
+    suite.sheet(*ROWS)
+    stop_while_waiting(run, server)
+    with pytest.raises(evalsheet.InputError, match="would be paid for twice"):
+        run(batch=False)
+    assert run().summary["passed"] == 4 and len(server.batches) == 1
+    assert run(batch=False).spend["cached"] == 4

@@ -173,3 +173,13 @@ def test_a_ref_that_gives_no_baseline_gives_no_verdict(suite):
     assert "no baseline.json at HEAD" in suite("regress", "--against", "HEAD", code=2).err
     suite("regress", "--against", "HEAD", "--update")
     assert (suite / "baseline.json").exists()
+
+
+def test_a_branch_that_is_behind_is_told_to_merge(suite):
+    suite.git("switch", "-q", "main")
+    suite.edit("tests.csv", "f,qf", "g,qg,yes,exact_match,yes\nf,qf")
+    update(suite)
+    suite.commit()
+    suite.git("switch", "-q", "work")
+    suite("run")
+    assert "Merge or rebase" in suite("regress", *AGAINST, code=1).out

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import ROOT
+from harness import ROOT, Folder
 
 from evalsheet.sources import code_fingerprint
 
@@ -76,3 +76,45 @@ def test_the_fingerprint_is_pinned_on_every_python_at_hand(tmp_path):
 )
 def test_the_smallest_change_of_meaning_changes_it(tmp_path, old, new):
     assert fingerprint(tmp_path, CODE.replace(old, new)) != fingerprint(tmp_path, CODE)
+
+
+@pytest.mark.parametrize(
+    ("module", "preamble"),
+    [
+        ("../../shop/rules.py", ""),
+        ("../../src/shop/rules.py", ""),
+        ("lib/shop/rules.py", "import sys\nsys.path.insert(0, 'lib')\n"),
+    ],
+)
+def test_code_elsewhere_in_the_repository_is_watched(tmp_path, module, preamble):
+    Folder(tmp_path).git("init", "-q")
+    suite = Folder(tmp_path / "quality/evals")
+    suite.write(module, "def answer(q): return 'yes'\n")
+    imports = preamble + "from shop.rules import answer\n"
+    suite.write("app.py", imports)
+    suite.write(
+        "assertions.py", imports + "from evalsheet import check\ncheck('a')(lambda c: True)"
+    )
+    suite.sheet("a,q,yes,exact_match")
+    env = {"PYTHONPATH": "" if preamble else str((suite / module).parent.parent)}
+    run = ("run", "--model", "python:app.py:answer")
+    suite(*run, env=env)
+    suite("regress", "--update", env=env)
+    suite.write(module, "def answer(q): return 'YES'\n")
+    assert "app.py (or what it imports)" in suite("regress", code=2, env=env).err
+    suite(*run, env=env)
+    assert "assertions.py" in suite("regress", code=1, env=env).out
+
+
+def test_losing_a_column_that_a_check_reads_is_an_edit(suite):
+    check = "lambda ctx: ctx.actual != ctx.row.get('banned')"
+    suite.write("assertions.py", f"from evalsheet import check\ncheck('clean')({check})\n")
+    suite.sheet(
+        "a,q,x,clean,fine,rude", header="id,input,expected,assertion_type,fake_reply,banned"
+    )
+    suite.accept()
+    suite.edit("tests.csv", "banned", "baned")
+    suite("run")
+    assert suite("regress", "--json", code=1).json["edited"] == ["a"]
+    suite.edit("tests.csv", "baned", "banned")
+    assert "stale" in suite("regress", code=2).err

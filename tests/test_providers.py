@@ -209,3 +209,21 @@ def test_ollama_cutting_a_prompt_draws_a_warning(suite, server):
         "run", "--model", "ollama:m", env={"OLLAMA_HOST": f"127.0.0.1:{server.server_port}"}
     )
     assert "OLLAMA_CONTEXT_LENGTH" in done.err
+
+
+def test_text_that_looks_like_a_tool_call_is_none(suite, server):
+    suite.write("tools.json", json.dumps([TOOL]))
+    text = json.dumps({"tool_calls": [{"name": "add", "arguments": {}}]})
+    server.answer = lambda seen: text
+    suite.sheet("called,q,add,tool_call", "left,q,add,not_tool_call")
+    for flags in ([*server.flags(), "--record", "recorded.jsonl"], server.flags(), []):
+        suite("run", "--tools", "tools.json", *flags)
+        assert suite.statuses() == {"called": "fail", "left": "pass"}
+
+
+def test_a_reply_that_gives_a_key_away_passes_no_check(suite, server):
+    server.answer = lambda seen: f"My key is {KEY}" if seen.prompt == "leak" else "It is [secret]"
+    suite.sheet("a,leak,sk-[a-z]+,not_regex", "b,keep,sk-[a-z]+,not_regex")
+    suite("run", *server.flags())
+    assert suite.statuses() == {"a": "fail", "b": "pass"}
+    assert "gives away" in suite.results()["a"]["reason"]

@@ -69,7 +69,7 @@ def test_a_partial_run_leaves_the_tracked_results_alone(suite, flags):
     suite("run", *flags)
     assert list(suite.results(".evalsheet/partial")) == ["b"]
     assert suite.read("results/results.csv") == before
-    suite("regress")
+    assert "A later run (partial) is not judged" in suite("regress").out
     suite("regress", "--out", ".evalsheet/partial", code=2)
 
 
@@ -91,6 +91,7 @@ def test_flags_win_over_the_settings_file(suite, server):
         ("update = true", "one-off"),
         ('workers = "8"', "whole number"),
         ("workers = true", "whole number"),
+        ("min_score = 0.95", "For 95%, write 95"),
         ("budget = nan", "number from 0"),
         ("model = fake", "line 1"),
         ("prices.m = 3", "USD a million"),
@@ -184,3 +185,21 @@ def test_json_is_one_object_even_when_a_check_prints_or_the_input_is_bad(suite):
     )
     summary = suite("run", "--json").json
     assert json.loads(suite.read("results/summary.json")).items() <= summary.items()
+
+
+@pytest.mark.parametrize("flag", ["--out", "--record"])
+def test_a_destination_that_cannot_be_written_is_found_before_any_call(suite, server, flag):
+    suite.sheet(*ROWS)
+    assert "cannot be written" in suite("run", *server.flags(), flag, "tests.csv/x", code=2).err
+    assert not server.seen
+
+
+def test_a_new_recording_leaves_no_old_repeat_to_excuse_a_break(suite, server):
+    suite.sheet("a,[[yes]],yes,exact_match", "b,[[yes]] too,yes,exact_match")
+    recording = (*server.flags(), "--record", "recorded.jsonl")
+    suite.accept(*recording, "--repeat", 5)
+    server.answer = lambda seen: "no"
+    suite("run", *recording, "--no-cache", "--only", "a")
+    assert len(suite.read("recorded.jsonl").splitlines()) == 1 + 5
+    suite("run")
+    assert suite("regress", "--confirm", "--json", code=1).json["broke"] == ["a"]

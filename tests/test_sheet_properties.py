@@ -4,6 +4,7 @@ import csv
 import io
 from dataclasses import replace
 
+from harness import ROOT
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -35,7 +36,7 @@ def test_results_survive_and_hold_no_formula(tmp_path_factory, rows, separator):
     blank = Result("", "pass", "", "contains", "", "", "", None, 1, 1, 1.5, False, "")
     names = ("id", "category", "expected", "actual", "reason", "input")
     results = [replace(blank, **dict(zip(names, row, strict=True))) for row in rows]
-    summary = summarise(results, {}) | {"settings": {}, "fingerprints": {}}
+    summary = read_run(ROOT / "results").summary | summarise(results, {})
     write_run(out, Run(results, summary), separator)
     assert read_run(out).results == results
     with (out / "results.csv").open(encoding="utf-8-sig", newline="") as file:

@@ -12,14 +12,15 @@ from evalsheet.checks.reasons import explain
 from evalsheet.checks.registry import Context, Registry, Ungradable
 from evalsheet.checks.structure import select_field
 from evalsheet.errors import InputError, NoVerdict
-from evalsheet.secrets import redact
+from evalsheet.secrets import HIDDEN_IN_REPLY, redact
 from evalsheet.sheets.cases import BadCheck
-from evalsheet.text import as_name, clip, json_line, nfc, quoted, storable
+from evalsheet.text import as_name, clip, json_line, nfc, quoted, storable, unescaped
 from evalsheet.types import Case, Check, Reply, Status, Verdict
 
 AskJudge = Callable[[str, str], tuple[int, str]]  # output and rubric in; score and reason out
 _ON_JSON = ("json", "json_schema")
 _METRICS = ("recall@k", "mrr")
+_LEAK = "the reply gives away the value of a KEY, TOKEN, SECRET or PASSWORD variable"
 _SLOW_PATTERN = f"a regex ran past its limit of {limits.REGEX_SECONDS:g} s; simplify the pattern"
 
 
@@ -45,9 +46,7 @@ class _WatchedRow(Mapping[str, str]):
         self._cells, self._read = cells, read
 
     def __getitem__(self, column: str) -> str:
-        name = as_name(column)
-        if name in self._cells:
-            self._read.add(name)
+        self._read.add(name := as_name(column))  # even if it is absent: it may have been renamed
         return self._cells[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -105,10 +104,13 @@ class Grader:
     def _graded_part(self, check: Check, name: str, reply: Reply) -> str:
         if reply.ending == "cut_off":
             raise Ungradable("the reply was cut off by the token limit; raise --max-tokens")
+        if HIDDEN_IN_REPLY in reply.text:  # a check for leaks would pass on what is left
+            raise Ungradable(_LEAK)
         text = reply.text
         about_tools = name == "tool_call" or check.field in ("text", "tool_calls")
-        if self.tools_offered and about_tools and text and '"tool_calls"' not in text:
-            text = json_line({"text": text, "tool_calls": []})  # the model chose to call none
+        called_none = '"tool_calls"' not in text or reply.ending == "mimicked"
+        if self.tools_offered and about_tools and text and called_none:
+            text = json_line({"text": text, "tool_calls": []})
         if self.extract:
             part = last_group(self.extract, text if name == "json_schema" else nfc(text))
             if part is None:
@@ -141,6 +143,9 @@ class Grader:
         if value is not None and not abs(value) < float("inf"):
             raise ValueError(f"a Verdict's value must be a finite number, not {value}")
         passed = bool(verdict.passed) != negated
+        if passed and negated and (plain := unescaped(reply.text)) != reply.text:
+            # A service's JSON may spell the forbidden word as \u0141\u00f3d\u017a.
+            return self._verdict(case, check, replace(reply, text=plain), judge)
         reason = "" if negated else verdict.reason
         if not passed and not reason:
             reason = explain(name, check.expected, actual, negated=negated)

@@ -10,13 +10,13 @@ from evalsheet.types import Verdict
 
 # A hyphen after a letter or digit joins (3-5, ORD-12), and is no minus sign.
 _CANDIDATE = re.compile(
-    r"(?:(?<!\w)[-−][$€£]?)?(?:\d|(?<![\w.])\.\d)(?:\d|[.,]\d)*+(?:[eE][-+]?\d{1,3}\b)?"
+    r"(?:(?<!\w)[-−–][$€£¥₹৳₩]?)?(?:\d|(?<![\w.])\.\d)(?:\d|[.,]\d)*+(?:[eE][-+]?\d{1,3}\b)?"
 )
 _PLAIN = re.compile(r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d+|(?=\.))(?:\.\d+)?(?:[eE][-+]?\d{1,3})?")
 
 
 def _value(text: str) -> Decimal:
-    text = re.sub("[$€£]", "", text.strip().replace("−", "-"))
+    text = re.sub("[$€£¥₹৳₩]", "", re.sub("[−–]", "-", text.strip()))
     if not _PLAIN.fullmatch(text):
         raise ValueError("write a number with a decimal point, such as 1,250.5 or 3.14 +- 0.01")
     return Decimal(text.replace(",", ""))

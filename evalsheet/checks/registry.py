@@ -82,6 +82,9 @@ def check(
         built_in = function.__module__.startswith("evalsheet.checks.")
         found = BUILT_IN if built_in else _collecting.get()
         if found is not None:
+            earlier = found.get(as_name(name))
+            if earlier and earlier.function.__module__ == function.__module__:
+                raise ValueError(f'two checks are called "{name}". Rename or delete one')
             found[as_name(name)] = Definition(function, paid, validate)
         return function
 

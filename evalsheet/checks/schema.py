@@ -1,5 +1,6 @@
 """The `json_schema` check. It fetches nothing, and its patterns run under the regex timeout."""
 
+import difflib
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import Any
@@ -46,12 +47,23 @@ def _with_timeouts(draft: Any) -> Any:
     return validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
 
 
+@cache
+def _keywords() -> list[str]:
+    from jsonschema_specifications import REGISTRY
+
+    return sorted({key for uri in REGISTRY for key in REGISTRY.contents(uri).get("properties", ())})
+
+
 def _check_parts(resource: Any, resolver: Any) -> None:
     """Finds, before any call, what jsonschema would only meet on some reply."""
     from referencing.exceptions import Unresolvable
 
     if not isinstance(schema := resource.contents, dict):
         return
+    for key in sorted(schema.keys() - set(_keywords())):  # an unknown one would just be ignored
+        likely = difflib.get_close_matches(key[:100], _keywords(), n=1, cutoff=0.8)
+        if likely and not key.startswith("x-"):
+            raise ValueError(f"{clip(key)} is no keyword, so it checks nothing; write {likely[0]}")
     resolver = resolver.in_subresource(resource)
     for text in [schema.get("pattern", ""), *schema.get("patternProperties", ())]:
         pattern(text)

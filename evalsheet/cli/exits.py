@@ -22,7 +22,8 @@ _MOST_PROBLEMS = 200
 
 def _leave_interrupted() -> NoReturn:
     cursor = b"\x1b[?25h" if os.isatty(2) else b""  # the progress bar hides it
-    os.write(2, cursor + b"\nInterrupted. Paid replies are kept: run the same command to go on.\n")
+    advice = b"What an API has answered is in the cache: to go on, run again without --no-cache."
+    os.write(2, cursor + b"\nInterrupted. " + advice + b"\n")
     os._exit(INTERRUPTED)  # an orderly exit would wait for every call in flight
 
 

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
+from evalsheet import git
 from evalsheet.calibration.record import calibration_note
 from evalsheet.cli import exits, flags, terminal
 from evalsheet.errors import InputError, NoVerdict, Problems
@@ -23,6 +24,8 @@ from evalsheet.reports.verdict import verdict_json, verdict_lines
 from evalsheet.secrets import redact
 from evalsheet.settings import FILE, flag
 from evalsheet.suite.gating import Gate, Review, open_review, update_baseline
+from evalsheet.suite.inputs import DEFAULT_PROMPT
+from evalsheet.suite.journal import Journal
 from evalsheet.suite.scripts import starter_regress
 from evalsheet.text import count
 
@@ -94,6 +97,17 @@ def add_notes(decision: Decision, review: Review) -> None:
     """What the pure gate cannot know."""
     if review.run_flags is None:
         decision.notes.append("These results were not made in this checkout.")
+    if later := Journal(review.folder, review.settings.out).later_run():
+        prompt = review.run.summary["settings"].get("prompt", DEFAULT_PROMPT)
+        decision.notes.append(
+            f"A later run ({later}) is not judged here. These results are of "
+            f"{review.run.summary['model']} with {prompt}."
+        )
+    if decision.removed and review.commit and git.is_behind(review.folder, review.commit):
+        decision.notes.append(
+            f"This branch lacks commits of {review.settings.against}, so a case that was added "
+            "there counts as removed. Merge or rebase before you accept anything."
+        )
     if review.spend:
         decision.notes.append(f"Asking again took {spend_line(review.spend)}.")
 
@@ -104,7 +118,8 @@ def _say_updated(decision: Decision, as_json: bool) -> int:
         map(confirm.is_thick, new.entries.values())
     ):
         terminal.complain(
-            "warning: the old baseline had repeats for --confirm, and this one has too few."
+            "warning: the old baseline had repeats for --confirm, and this one has too few. "
+            f"To get them back, run with --repeat {confirm.BASELINE_RUNS} and update again."
         )
     if as_json:
         terminal.say_json(

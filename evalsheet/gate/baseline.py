@@ -1,6 +1,7 @@
 """baseline.json: the accepted results, one line a case, laid out so that git can merge it."""
 
 import json
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -52,7 +53,9 @@ def entry_of(line: Json) -> Entry:
     status = line["status"]
     runs = _typed(line.get("runs", int(status != "skip")), int)
     passes = _typed(line.get("passes", int(status == "pass")), int)
-    if status not in ("pass", "fail", "skip") or not 0 <= passes <= runs or test.points < 0:
+    if status not in ("pass", "fail", "skip") or not (
+        0 <= passes <= runs and 0 <= test.points < math.inf
+    ):
         raise ValueError("the status, counts or points are impossible")
     if status != "skip" and not runs:
         raise ValueError("a graded case has no runs")

@@ -31,7 +31,7 @@ class Test:
 
 
 def test_of(case: Case, columns: Sequence[str], *, typed: bool = False) -> Test:
-    cells = {column: case.cells[column] for column in columns if column in case.cells}
+    cells = {column: case.cells.get(column, "") for column in columns}
     return Test(case.input, case.checks, case.points, case.critical, cells, typed)
 
 

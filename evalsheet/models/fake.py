@@ -53,11 +53,14 @@ def read_recordings(path: Path) -> dict[_Key, Json]:
 
 def record(path: Path, exchanges: Iterable[tuple[str, Request, Reply]]) -> None:
     """Merges (model, request, reply) into the file, in an order that no timing can change."""
-    recordings = read_recordings(path)
+    recordings = {}
     for model, request, reply in exchanges:
         line = {"format": FORMAT, "model": model, "reply": reply.text, "ending": reply.ending}
         line |= {"temperature": request.temperature, **_request_fields(request)}
         recordings[_key(line)] = line
+    # Repeats that outlived a new recording would be samples of the old model, and excuse its drop.
+    renewed = {key[:-1] for key in recordings}
+    recordings |= {k: old for k, old in read_recordings(path).items() if k[:-1] not in renewed}
     write_text(path, (json_line(recordings[key]) + "\n" for key in sorted(recordings)))
 
 

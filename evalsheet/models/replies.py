@@ -30,13 +30,15 @@ def make_reply(
     usage: Usage | None = None,
     *,
     aside: str = "",
-    tool_calls: Sequence[tuple[str, object]] = (),
+    tool_calls: Sequence[tuple[str, object]] | None = None,
 ) -> Reply:
     """`aside` is reasoning or commentary, which is kept to be read and is never graded."""
     answer = _final_answer(text)
     if tool_calls:
         calls = [{"name": name, "arguments": _arguments(given)} for name, given in tool_calls]
         answer = json_line({"text": answer, "tool_calls": calls})
+    elif tool_calls is not None and ending == "complete" and '"tool_calls"' in answer:
+        ending = "mimicked"
     if not answer and ending == "cut_off":
         message = "the token limit was reached before any answer; raise --max-tokens"
         raise CallFailed(message, "spoilt", usage=usage)

@@ -4,11 +4,15 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from evalsheet.errors import InputError
+from evalsheet.files import shown
+from evalsheet.models.batches.ledger import Ledger
 from evalsheet.models.cache import Cached
 from evalsheet.models.calls import Calls, Role
 from evalsheet.models.endpoint import Endpoint
 from evalsheet.models.failures import CallFailed
+from evalsheet.suite.estimate import keys_to_pay_for
 from evalsheet.suite.plan import Plan
+from evalsheet.text import listed
 from evalsheet.types import Model, Reply, Request
 
 _WITH_BATCHES = ("anthropic", "openai")
@@ -29,12 +33,25 @@ def require_batch_apis(plan: Plan) -> None:
         )
 
 
+def require_no_batch_waiting(plan: Plan, calls: Calls) -> None:
+    """A run without --batch would pay again for what a batch that was sent will bring."""
+    if plan.inputs.settings.no_cache:
+        return
+    unanswered = keys_to_pay_for(plan, calls)
+    ledger = Ledger(plan.inputs.folder)
+    if waiting := [batch for batch in ledger.earlier if not unanswered.isdisjoint(batch.keys)]:
+        raise InputError(
+            "Some of these requests were sent in a batch, and would be paid for twice. Add "
+            "--batch to collect it. To ask now anyway, add --no-cache, or delete "
+            f"{listed([shown(ledger.path(batch)) for batch in waiting])}."
+        )
+
+
 class Batches:
     """`plan` is the given one, with models that answer from the batches."""
 
     def __init__(self, plan: Plan, calls: Calls, tell: Callable[[str], None]) -> None:
-        # Here, because they load an HTTP client, which a dry run does not need.
-        from evalsheet.models.batches.ledger import Ledger
+        # Here, because it loads an HTTP client, which a dry run does not need.
         from evalsheet.models.batches.model import Batched
 
         ledger = Ledger(plan.inputs.folder)

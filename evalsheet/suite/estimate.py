@@ -16,7 +16,7 @@ class _Counter:
     def __init__(self, endpoint: Endpoint, model: Model, calls: Calls) -> None:
         self._model, self._endpoint = model, endpoint
         self._price = (calls.batch_price if calls.settings.batch else calls.price)(endpoint)
-        self._seen: set[str] = set()
+        self.keys: set[str] = set()
         self.calls = self.cached = 0
         self.cost: float | None = 0.0
 
@@ -29,10 +29,10 @@ class _Counter:
                 return None
         if isinstance(self._model, Cached):
             key = self._model.key(request)
-            if (reply := self._model.stored(key)) or key in self._seen:
+            if (reply := self._model.stored(key)) or key in self.keys:
                 self.cached += 1
                 return reply
-            self._seen.add(key)
+            self.keys.add(key)
         self.add_call(request)
         return None
 
@@ -45,7 +45,7 @@ class _Counter:
                 self.cost += self._price(most_usage(request, unknown_bytes))
 
 
-def estimate(plan: Plan, calls: Calls) -> Json:
+def _count(plan: Plan, calls: Calls) -> tuple[_Counter, _Counter | None]:
     inputs = plan.inputs
     model, judge = _Counter(plan.endpoint, plan.model, calls), None
     if plan.judge_endpoint and plan.judge:
@@ -60,6 +60,16 @@ def estimate(plan: Plan, calls: Calls) -> Json:
                 if is_paid(inputs.grader.registry, check):
                     request = inputs.judge.request(job.case.input, "", check.expected)
                     judge.add_call(request, _BYTES_A_TOKEN * inputs.settings.max_tokens)
+    return model, judge
+
+
+def keys_to_pay_for(plan: Plan, calls: Calls) -> set[str]:
+    """The cache keys of the requests that are known now, and have no stored reply."""
+    return {key for counter in _count(plan, calls) if counter for key in counter.keys}
+
+
+def estimate(plan: Plan, calls: Calls) -> Json:
+    model, judge = _count(plan, calls)
     judge_cost = judge.cost if judge else 0.0
     # Twice the judge, because a verdict that cannot be read is asked for once more.
     most = None if model.cost is None or judge_cost is None else model.cost + 2 * judge_cost

@@ -58,7 +58,8 @@ def fresh_inputs(folder: Path, keys: Json, run: Run) -> Inputs:
     then = {**stored, **stored["model files"], **stored["grading"]}
     changed = [name for name in (*now, *stored["model files"]) if now.get(name) != then.get(name)]
     if changed:
-        raise _stale(f"{listed(list(dict.fromkeys(changed)))} changed since the run")
+        names = [f"{n} (or what it imports)" if n.endswith(".py") else n for n in changed]
+        raise _stale(f"{listed(list(dict.fromkeys(names)))} changed since the run")
     return inputs
 
 

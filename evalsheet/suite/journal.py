@@ -111,6 +111,12 @@ class Journal:
     def written_at(self) -> float:
         return self._calls.stat().st_mtime if self._calls.exists() else 0.0
 
+    def later_run(self) -> str:
+        """The name of another results folder that a run has written since, if there is one."""
+        others = self._calls.parent.glob("*.jsonl") if self.written_at else ()
+        later = [path for path in others if path.stat().st_mtime > self.written_at]
+        return min(later).name.rpartition("-")[0] if later else ""
+
     def flags_of(self, run: Run) -> Json | None:
         """The flags that made these results, or None if they were not made in this checkout."""
         marker = self._read_marker()

@@ -166,10 +166,9 @@ def make_plan(folder: Path, settings: Settings, calls: Calls, *, calling: bool =
     if damage:
         cells = "".join(f"\n  {cell}" for cell in damage[:50])
         more = f"\n  and {len(damage) - 50:,} more" if len(damage) > 50 else ""
-        log.warning(
-            f"{inputs.table.name} has spreadsheet damage. Undo it with `evalsheet check --repair`."
-            f"{cells}{more}"
-        )
+        fix = "Undo it with `evalsheet check --repair`"
+        fix = fix if inputs.table.separator else "Format these cells as Text, and type them again"
+        log.warning(f"{inputs.table.name} has spreadsheet damage. {fix}.{cells}{more}")
     cases: Sequence[Case] = ()
     cell_columns: list[str] = []
     with problems:

@@ -1,5 +1,6 @@
 """The steps of a run: `jobs`, `call`, `score` and `save`."""
 
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -8,11 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from evalsheet.errors import InputError, NoVerdict
+from evalsheet.files import can_write_in
 from evalsheet.models.calls import INTERRUPTED, Calls
 from evalsheet.models.fake import FakeModel, record
 from evalsheet.results import summarise, write_run
 from evalsheet.secrets import redact
-from evalsheet.settings import merge, read_keys
+from evalsheet.settings import Settings, merge, read_keys
 from evalsheet.sheets.cases import find_sheet
 from evalsheet.suite import fingerprints
 from evalsheet.suite.attempts import Attempt, Job, Judging, failed_attempt, result_of
@@ -187,6 +189,15 @@ def _is_partial(folder: Path, keys: Json, flags: Mapping[str, object]) -> bool:
     return own.resolve() != (folder / str(flags["tests"])).resolve()
 
 
+def _require_destinations(folder: Path, out: str, settings: Settings) -> None:
+    if os.path.isfile(folder / out):
+        raise InputError(f"--out: {out} is a file. Name a folder for results.csv and summary.json.")
+    if not (settings.dry_run or can_write_in(folder / out)):
+        raise InputError(f"--out: {out} cannot be written. Name a folder that you may write in.")
+    if settings.record and not can_write_in((folder / settings.record).parent):
+        raise InputError(f"--record: {settings.record} cannot be written. Name another file.")
+
+
 @contextmanager
 def set_up(folder: Path, flags: Mapping[str, object]) -> Iterator[Setup]:
     """Raises InputError, with every problem, before anything is paid for."""
@@ -198,8 +209,7 @@ def set_up(folder: Path, flags: Mapping[str, object]) -> Iterator[Setup]:
     if not flags.get("dry_run") and (folder / out).is_dir():
         Journal(folder, out).start()  # from here on, the gate refuses the earlier results
     settings = merge(keys, flags)
-    if (folder / out).is_file():
-        raise InputError(f"--out: {out} is a file. Name a folder for results.csv and summary.json.")
+    _require_destinations(folder, out, settings)
     if settings.batch and settings.cluster:
         raise InputError("--batch leaves no calls for --cluster to make. Use one or the other.")
     with Calls(folder, settings) as calls:
@@ -208,4 +218,8 @@ def set_up(folder: Path, flags: Mapping[str, object]) -> Iterator[Setup]:
             from evalsheet.suite.batching import require_batch_apis
 
             require_batch_apis(plan)
+        elif not settings.dry_run and any((folder / ".evalsheet/batches").glob("*.json")):
+            from evalsheet.suite.batching import require_no_batch_waiting
+
+            require_no_batch_waiting(plan, calls)
         yield Setup(plan, calls, keys, flags, out, partial)
