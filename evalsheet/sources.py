@@ -26,33 +26,50 @@ def _files_of(name: str, folders: Sequence[Path]) -> list[Path]:
     ]
 
 
-def _imported(path: Path, roots: Sequence[Path], further: Sequence[Path]) -> Iterator[Path]:
-    for node in ast.walk(_parse(path)):
+def _imports(tree: ast.Module) -> Iterator[tuple[str, int]]:
+    """Each imported name, with the number of dots before it."""
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            names, folders = [alias.name for alias in node.names], roots
+            yield from ((alias.name, 0) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            names = [f"{node.module or ''}.{alias.name}".strip(".") for alias in node.names]
-            folders = path.parents[node.level - 1 : node.level] if node.level else roots
-        else:
+            for alias in node.names:
+                yield f"{node.module or ''}.{alias.name}".strip("."), node.level
+
+
+def _imported(
+    path: Path, tree: ast.Module, roots: Sequence[Path], further: Sequence[Path]
+) -> Iterator[Path]:
+    for name, dots in _imports(tree):
+        package = name.split(".")[0]
+        if package == "evalsheet":
             continue
-        for name in names:
-            if (package := name.split(".")[0]) != "evalsheet":
-                may_be_further = folders is roots and package not in sys.stdlib_module_names
-                yield from _files_of(name, folders) or _files_of(
-                    name, further if may_be_further else ()
-                )
+        if dots:
+            yield from _files_of(name, path.parents[dots - 1 : dots])
+        elif package in sys.stdlib_module_names:
+            yield from _files_of(name, roots)
+        else:
+            yield from _files_of(name, roots) or _files_of(name, further)
 
 
-def local_modules(path: Path, roots: Sequence[Path], further: Sequence[Path] = ()) -> list[Path]:
+def _trees(
+    path: Path, tree: ast.Module, roots: Sequence[Path], further: Sequence[Path]
+) -> dict[Path, ast.Module]:
     """`path` and every file that it imports, directly or not, from `roots` or else `further`."""
-    found = [path]
-    for module in found:
-        imported = dict.fromkeys(_imported(module, roots, further))
-        found += [new for new in imported if new not in found]
-    return found
+    trees, queue = {path: tree}, [path]
+    for module in queue:
+        for found in _imported(module, trees[module], roots, further):
+            if found not in trees:
+                trees[found] = _parse(found)
+                queue.append(found)
+    return trees
 
 
-def _project_folders(path: Path) -> list[Path]:
+def local_modules(path: Path, roots: Sequence[Path]) -> list[Path]:
+    """`path` and every file under `roots` that it imports, directly or not."""
+    return list(_trees(path, _parse(path), roots, ()))
+
+
+def _project_folders(path: Path, tree: ast.Module) -> list[Path]:
     """Where an application's code is, when it is reached by sys.path, PYTHONPATH or `pip -e`.
 
     The real sys.path differs between machines, and a fingerprint must not.
@@ -61,7 +78,7 @@ def _project_folders(path: Path) -> list[Path]:
     top = next((n for n, folder in enumerate(parents) if (folder / ".git").exists()), 1)
     named = [
         constant.value
-        for call in ast.walk(_parse(path))
+        for call in ast.walk(tree)
         if isinstance(call, ast.Call) and ast.unparse(call.func).startswith("sys.path.")
         for constant in ast.walk(call)
         if isinstance(constant, ast.Constant) and isinstance(constant.value, str)
@@ -92,5 +109,6 @@ def _is_docstring(node: object) -> bool:
 
 
 def code_fingerprint(path: Path, roots: Sequence[Path]) -> str:
-    modules = local_modules(path, roots, _project_folders(path))
-    return digest([_shape(_parse(module)) for module in modules])
+    tree = _parse(path)
+    trees = _trees(path, tree, roots, _project_folders(path, tree))
+    return digest([_shape(module) for module in trees.values()])

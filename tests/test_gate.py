@@ -240,7 +240,7 @@ def test_an_edit_to_the_function_under_test_makes_the_results_stale(suite):
     answers(suite, range(1), ())
     suite.accept("--model", "python:app.py:answer")
     suite.write("words.py", "YES = 'no'\n")
-    assert "app.py (or what it imports) changed" in suite("regress", code=2).err
+    assert "app.py (or what it imports) changed since the run" in suite("regress", code=2).err
 
 
 def test_part_of_a_suite_gets_no_verdict(accepted):

@@ -8,15 +8,17 @@ from evalsheet.checks.registry import Context, Ungradable, check
 from evalsheet.text import clip
 from evalsheet.types import Verdict
 
+_MINUS, _CURRENCY = "[-−–]", "[$€£¥₹৳₩]"
 # A hyphen after a letter or digit joins (3-5, ORD-12), and is no minus sign.
 _CANDIDATE = re.compile(
-    r"(?:(?<!\w)[-−–][$€£¥₹৳₩]?)?(?:\d|(?<![\w.])\.\d)(?:\d|[.,]\d)*+(?:[eE][-+]?\d{1,3}\b)?"
+    rf"(?:(?<!\w){_MINUS}{_CURRENCY}?)?"
+    r"(?:\d|(?<![\w.])\.\d)(?:\d|[.,]\d)*+(?:[eE][-+]?\d{1,3}\b)?"
 )
 _PLAIN = re.compile(r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d+|(?=\.))(?:\.\d+)?(?:[eE][-+]?\d{1,3})?")
 
 
 def _value(text: str) -> Decimal:
-    text = re.sub("[$€£¥₹৳₩]", "", re.sub("[−–]", "-", text.strip()))
+    text = re.sub(_CURRENCY, "", re.sub(_MINUS, "-", text.strip()))
     if not _PLAIN.fullmatch(text):
         raise ValueError("write a number with a decimal point, such as 1,250.5 or 3.14 +- 0.01")
     return Decimal(text.replace(",", ""))

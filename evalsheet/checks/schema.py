@@ -48,10 +48,10 @@ def _with_timeouts(draft: Any) -> Any:
 
 
 @cache
-def _keywords() -> list[str]:
+def _keywords() -> set[str]:
     from jsonschema_specifications import REGISTRY
 
-    return sorted({key for uri in REGISTRY for key in REGISTRY.contents(uri).get("properties", ())})
+    return {key for uri in REGISTRY for key in REGISTRY.contents(uri).get("properties", ())}
 
 
 def _check_parts(resource: Any, resolver: Any) -> None:
@@ -60,7 +60,7 @@ def _check_parts(resource: Any, resolver: Any) -> None:
 
     if not isinstance(schema := resource.contents, dict):
         return
-    for key in sorted(schema.keys() - set(_keywords())):  # an unknown one would just be ignored
+    for key in sorted(schema.keys() - _keywords()):  # an unknown one would just be ignored
         likely = difflib.get_close_matches(key[:100], _keywords(), n=1, cutoff=0.8)
         if likely and not key.startswith("x-"):
             raise ValueError(f"{clip(key)} is no keyword, so it checks nothing; write {likely[0]}")

@@ -113,8 +113,9 @@ class Journal:
 
     def later_run(self) -> str:
         """The name of another results folder that a run has written since, if there is one."""
-        others = self._calls.parent.glob("*.jsonl") if self.written_at else ()
-        later = [path for path in others if path.stat().st_mtime > self.written_at]
+        if not (written_at := self.written_at):
+            return ""
+        later = [p for p in self._calls.parent.glob("*.jsonl") if p.stat().st_mtime > written_at]
         return min(later).name.rpartition("-")[0] if later else ""
 
     def flags_of(self, run: Run) -> Json | None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from evalsheet.files import shown
 from evalsheet.models.batches.api import Answer, BatchApi, unanswered
 from evalsheet.models.batches.ledger import Batch, Ledger
-from evalsheet.models.failures import CallFailed
+from evalsheet.models.failures import PASSING, CallFailed
 from evalsheet.models.prices import Price, most_usage
 from evalsheet.models.retry import ATTEMPTS, Halt
 from evalsheet.models.spend import Budget, Tally
@@ -19,7 +19,7 @@ from evalsheet.types import Request
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 60.0
 _ENVELOPE_BYTES = 1000
 _MAY_HAVE_ARRIVED = ("busy", "dropped", "timeout")
-_PASSING = (*_MAY_HAVE_ARRIVED, "rate_limit", "unreachable")
+_WORTH_ANOTHER_LOOK = (*PASSING, "timeout", "unreachable")
 
 
 @dataclass
@@ -120,7 +120,11 @@ class Round:
                 except CallFailed as failure:
                     failures += 1
                     never_there = failure.kind == "unreachable" and not reached
-                    if failure.kind not in _PASSING or failures == ATTEMPTS or never_there:
+                    if (
+                        failure.kind not in _WORTH_ANOTHER_LOOK
+                        or failures == ATTEMPTS
+                        or never_there
+                    ):
                         raise self._given_up(batch, failure) from None
                     pause = max(pause, failure.wait or 0)
                     break
