@@ -13,7 +13,7 @@ except ModuleNotFoundError as missing:
 def regress(gate: Gate) -> Decision:
     results = gate.results()  # exit 2 if anything that the run read has changed since
     baseline = gate.baseline()  # baseline.json, here or at the commit that --against names
-    samples = gate.ask_again(results, baseline)  # only with --confirm
+    samples = gate.ask_again(results, baseline)  # only for a live model, if a case dropped
     return decide(results, baseline, gate.rules, samples)
 
 

@@ -1,15 +1,17 @@
 """How often the gate blocks a noisy model, with and without a real regression.
 
 Only the model is simulated: each case has a chance of passing. The verdicts come from the gate's
-own `gather` and `decide`. The seeds are fixed, so the table repeats.
+own `gather` and `decide`, and the records from its `make_records`. The seeds are fixed,
+so the table repeats.
 """
 
 import argparse
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 
 from evalsheet.gate.decide import decide
-from evalsheet.gate.evidence import Draw, NoControl, gather
+from evalsheet.gate.evidence import Draw, gather, make_records
 from evalsheet.settings import Settings
 from evalsheet.snapshots import Entry, Snapshot, Test, Version
 from evalsheet.stats import Counts
@@ -27,7 +29,15 @@ STEADY = 0.995
 # What the first cases of the suite, which were steady, fall to.
 FALLS = {"harmless": [], "one broken": [0.02], "one at 50%": [0.5], "three at 50%": [0.5] * 3}
 CHANGES = (*FALLS, "10 points lower")
-MODEL = "chat:simulated"
+API, APPLICATION, SERVER = "chat:simulated", "python:app.py:simulated", "its server"
+# Each table's columns. What lies outside git reaches the old version too.
+TABLES = {
+    API: [(change, False) for change in CHANGES],
+    APPLICATION: [
+        *((change, False) for change in ("harmless", "one broken", "three at 50%")),
+        *((change, True) for change in ("one broken", "10 points lower")),
+    ],
+}
 TEST = Test("a question", (Check("exact_match", "an answer"),))
 
 
@@ -42,63 +52,89 @@ def chances(noise: str, size: int, change: str, rng: random.Random) -> dict[str,
     return {"old": [STEADY] * len(fallen) + rest, "new": fallen + rest}
 
 
-def run(rates: Sequence[float], repeat: int, prompt: str, rng: random.Random) -> Snapshot:
+class Simulated:
+    """Fresh samples. One that is asked for twice is drawn once, as a stored one is paid once."""
+
+    def __init__(self, rates: dict[str, list[float]], rng: random.Random) -> None:
+        self._rates, self._rng = rates, rng
+        self.drawn: dict[Draw, frozenset[Check]] = {}
+
+    def failed_checks(self, draws: Sequence[Draw]) -> list[frozenset[Check]]:
+        for draw in draws:
+            passed = self._rng.random() < self._rates[draw.side][int(draw.id)]
+            self.drawn.setdefault(draw, frozenset(() if passed else TEST.checks))
+        return [self.drawn[draw] for draw in draws]
+
+    def old_server(self) -> str:
+        return SERVER
+
+
+def run(model: str, prompt: str, rates: list[float], repeat: int, rng: random.Random) -> Snapshot:
     entries = [
         Entry(TEST, "pass" if 2 * passes > repeat else "fail", Counts(passes, repeat))
         for passes in range(repeat + 1)
     ]
     passes = (sum(rng.random() < rate for _ in range(repeat)) for rate in rates)
     cases = {str(number): entries[each] for number, each in enumerate(passes)}
-    return Snapshot(cases, MODEL, version=Version(MODEL, prompt))
+    servers = {"model": SERVER} if model == API else {}
+    return Snapshot(cases, model, version=Version(model, prompt), servers=servers)
 
 
-def trial(
-    rates: dict[str, list[float]], gate: str, repeat: int, rng: random.Random
-) -> tuple[bool, int]:
-    """Whether the gate blocks, and the extra calls that it makes."""
-    baseline = run(rates["old"], 5 if gate == "counts" else 1, "old {input}", rng)
-    results, rules = run(rates["new"], repeat, "new {input}", rng), Settings()
-    drawn: dict[Draw, frozenset[Check]] = {}
-
-    def ask(draws: Sequence[Draw]) -> list[frozenset[Check]]:
-        if gate == "counts" and draws[0].side == "old":
-            raise NoControl
-        for draw in draws:
-            passed = rng.random() < rates[draw.side][int(draw.id)]
-            drawn.setdefault(draw, frozenset(() if passed else TEST.checks))
-        return [drawn[draw] for draw in draws]
-
-    evidence = None if gate == "plain" else gather(results, baseline, rules, ask)
-    return decide(results, baseline, rules, evidence).verdict == "BLOCK", len(drawn)
+def first_baseline(model: str, rates: list[float], rng: random.Random) -> Snapshot:
+    """What a plain `run` and `regress --update` make."""
+    baseline = run(model, "old {input}", rates, 1, rng)
+    if model == API:
+        return baseline
+    passing = [name for name, entry in baseline.entries.items() if entry.status == "pass"]
+    records = make_records(passing, baseline, Simulated({"new": rates}, rng))
+    lines = {
+        name: replace(entry, record=records.get(name)) for name, entry in baseline.entries.items()
+    }
+    return replace(baseline, entries=lines)
 
 
 def simulate(
-    noise: str, size: int, change: str, trials: int, gate: str = "control", repeat: int = 1
+    model: str,
+    noise: str,
+    size: int,
+    change: str,
+    trials: int,
+    *,
+    outside_git: bool = False,
+    repeat: int = 1,
+    confirm: bool = True,
 ) -> tuple[float, float]:
     """The share of the trials that were blocked, and the extra calls for each case in the suite."""
-    rng = random.Random(f"{noise} {size} {change}")
-    found = [trial(chances(noise, size, change, rng), gate, repeat, rng) for _ in range(trials)]
-    blocked, calls = map(sum, zip(*found, strict=True))
+    rng, rules = random.Random(f"{noise} {size} {change}"), Settings()
+    blocked = calls = 0
+    for _ in range(trials):
+        rates = chances(noise, size, change, rng)
+        baseline = first_baseline(model, rates["old"], rng)
+        results = run(model, "new {input}", rates["new"], repeat, rng)
+        source = Simulated(rates | {"old": rates["new"]} if outside_git else rates, rng)
+        evidence = gather(results, baseline, rules, source) if confirm else None
+        blocked += decide(results, baseline, rules, evidence).verdict == "BLOCK"
+        calls += len(source.drawn)
     return blocked / trials, calls / trials / size
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=2000)
+    parser.add_argument("--trials", type=int, default=1000)
     parser.add_argument("--sizes", type=int, nargs="+", default=[30, 100, 500])
     parser.add_argument("--repeat", type=int, default=1, help="of the run that is gated")
-    parser.add_argument(
-        "--gate",
-        choices=("control", "counts", "plain"),
-        default="control",
-        help="--confirm; --confirm with no old version and a baseline of five runs; or neither",
-    )
+    parser.add_argument("--no-confirm", dest="confirm", action="store_false")
+    parser.add_argument("--application", action="store_true", help="in place of an API model")
     given = parser.parse_args()
-    print(f"| Noise | Cases | {' | '.join(CHANGES)} |\n|---|--:|{'--:|' * len(CHANGES)}")
+    columns = TABLES[model := APPLICATION if given.application else API]
+    titles = (change + ", outside git" * outside for change, outside in columns)
+    print(f"| Noise | Cases | {' | '.join(titles)} |\n|---|--:|{'--:|' * len(columns)}")
+    how = {"repeat": given.repeat, "confirm": given.confirm}
     for noise in NOISE:
         for size in given.sizes:
             found = (
-                simulate(noise, size, c, given.trials, given.gate, given.repeat) for c in CHANGES
+                simulate(model, noise, size, change, given.trials, outside_git=outside, **how)
+                for change, outside in columns
             )
             cells = " | ".join(f"{blocked:.1%} ({calls:.2f})" for blocked, calls in found)
             print(f"| {noise} | {size} | {cells} |", flush=True)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from evalsheet.errors import InputError, NoVerdict
     from evalsheet.gate.decide import decide
     from evalsheet.gate.decision import Decision
-    from evalsheet.suite.gating import Gate
+    from evalsheet.gate.steps import Gate
     from evalsheet.suite.running import Suite
     from evalsheet.types import (
         Attempt,
@@ -71,7 +71,7 @@ _HOMES = {
     "errors": ("InputError", "NoVerdict"),
     "gate.decide": ("decide",),
     "gate.decision": ("Decision",),
-    "suite.gating": ("Gate",),
+    "gate.steps": ("Gate",),
     "suite.running": ("Suite",),
     "types": (
         "Attempt",

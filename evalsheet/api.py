@@ -39,6 +39,8 @@ def _flags(given: Mapping[str, object], function: str, own: Collection[str]) -> 
     for name, value in given.items():
         if value is None:
             continue
+        if name == "no_confirm":
+            name, value = "confirm", not value
         if name in OPTIONS and name not in own:
             other = "regress" if name in _OF_REGRESS else "run" if name in _OF_RUN else ""
             advice = f" Pass it to evalsheet.{other}()." if other else ""

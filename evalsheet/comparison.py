@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -88,8 +89,10 @@ def read_side(folder: Path, out: str, name: str) -> Side:
             f"{name} is not a folder with a {RESULTS}, nor a commit. {error}"
         ) from None
     if found := read_run_at(folder, out, commit, verify=True):
-        cases = cases_at(folder, commit, merge({}, found.summary["settings"]))
-        return Side(name, found, _if_as_run(cases or (), found))
+        with suppress(InputError):  # without that commit's sheet, the results tell what they can
+            cases = cases_at(folder, commit, merge({}, found.summary["settings"]))
+            return Side(name, found, _if_as_run(cases, found))
+        return Side(name, found, {})
     raise InputError(f"{name} has no {out}/{RESULTS}. Choose a commit that holds the results.")
 
 

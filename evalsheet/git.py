@@ -8,9 +8,13 @@ from evalsheet.errors import InputError
 from evalsheet.files import shown
 from evalsheet.text import lf
 
+# These hold only in the folder that git starts a hook in. From any other they name the wrong tree.
+_SET_FOR_HOOKS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE", "GIT_PREFIX")
+
 
 def _output(folder: Path, *arguments: str, stdin: bytes = b"", **variables: str) -> bytes | None:
-    command, env = ["git", *arguments], os.environ | variables
+    inherited = {name: value for name, value in os.environ.items() if name not in _SET_FOR_HOOKS}
+    command, env = ["git", *arguments], inherited | variables
     try:
         done = subprocess.run(
             command, cwd=folder, env=env, input=stdin, capture_output=True, check=False
@@ -92,6 +96,10 @@ def tracked_files(root: Path) -> list[str]:
     return _names(root, "ls-files", "--recurse-submodules")
 
 
+def unignored_files(root: Path) -> list[str]:
+    return tracked_files(root) + _names(root, "ls-files", "--others", "--exclude-standard")
+
+
 def is_behind(folder: Path, commit: str) -> bool:
     return bool(git(folder, "rev-list", "--max-count=1", f"HEAD..{commit}"))
 
@@ -126,3 +134,12 @@ def read_blob(root: Path, blob: str, path: str) -> bytes:
     if content is None:
         raise InputError(f"git cannot read a version of {path}.")
     return content
+
+
+def checked_out(folder: Path, commit: str, path: str) -> bytes | None:
+    """A file of that commit as a checkout would write it, or None if it has no such file."""
+    blob = blob_at(folder, commit, path)
+    if blob is None:
+        return read_bytes_at(folder, commit, path)  # which tells absent from unreadable
+    in_repository = os.path.relpath(folder / path, root := top(folder))
+    return read_blob(root, blob, Path(in_repository).as_posix())

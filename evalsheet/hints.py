@@ -1,7 +1,7 @@
 """The commands that messages suggest, with the flags that they need to work when pasted."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from evalsheet.files import shown
@@ -30,8 +30,9 @@ def start_again(folder: Path, flags: Mapping[str, object]) -> None:
     remember(folder, flags)
 
 
-def command(name: str, *arguments: str) -> str:
+def command(name: str, *arguments: str, without: Collection[str] = ()) -> str:
     """`arguments` are shown as they are."""
     needed = (n for n in ("suite", *_NEEDED.get(name, ("out",))) if _given.get(n))
-    flags = (f"--{n.replace('_', '-')} {shlex.quote(_given[n])}" for n in needed)
+    kept = (name for name in needed if name not in without)
+    flags = (f"--{n.replace('_', '-')} {shlex.quote(_given[n])}" for n in kept)
     return " ".join(["evalsheet", name, *arguments, *flags])

@@ -89,6 +89,9 @@ class Settings:
     tools: str = _suite("", str, "FILE", "JSON tool definitions to offer; calls are never run")
     encoding: str = _suite("utf-8", str, "NAME", "the encoding of a CSV sheet")
     extract: str = _suite("", str, "REGEX", "grade group 1 of the last match, not the whole reply")
+    watch: Sequence[str] | None = _option(
+        None, list, "GLOB", "more files whose change makes results stale (repeatable)", tracked=True
+    )
     only: Sequence[str] = _option(
         (), list, "ID_OR_CATEGORY", "just these cases (repeatable)", one_off=True
     )
@@ -203,7 +206,7 @@ class Settings:
     allow_new_failures: bool = _option(
         False, bool, "", "let a new case fail, unless it is critical or the old version passes it"
     )
-    confirm: bool = _option(False, bool, "", "ask dropped cases again, beside the old version")
+    confirm: bool = _option(True, bool, "", "ask a dropped case again, to tell a drop from noise")
     control: str = _option("", str, "SPEC", "the old version, such as the deployed service's URL")
     against: str = _option("", str, "REF", "take the baseline and these rules from a git commit")
     committed: bool = _option(False, bool, "", "in CI, accept results that were made elsewhere")
@@ -313,6 +316,8 @@ def merge(keys: Json, flags: Mapping[str, object]) -> Settings:
         if OPTIONS[name].kind is float:
             values[name] = float(value)  # 0 and 0.0 must give one fingerprint and one cache key
     given = frozenset(values)
+    # A confirmed drop blocks under every policy, so it must not overrule a looser one unasked.
+    values.setdefault("confirm", values.get("policy", Settings.policy) == Settings.policy)
     for name in ("param", "judge_param"):  # from here on, the table holds them all
         table: Json = {}
         for source in (keys, flags):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from evalsheet import rules
 from evalsheet.stats import Counts, weighted_score
@@ -126,6 +126,7 @@ class Entry:
     # If it was added or edited after the baseline's `costs`, whose shared line would not merge.
     tokens: Sequence[float] | None = None
     costs_id: str = ""  # the `costs` that they go with. After a merge, the baseline may have others
+    record: Counts | None = None  # how often the checks that it passed did so when asked again
 
     @property
     def all_outcomes(self) -> Sequence[Outcome]:
@@ -153,13 +154,6 @@ class Version:
     flags: Sequence[str] = field(default=(), compare=False)
 
 
-class AcceptedRise(NamedTuple):
-    """By how much a branch's reasons let the cost grow, and that branch's own baseline."""
-
-    factor: float
-    baseline: "Snapshot"
-
-
 @dataclass(frozen=True)
 class Snapshot:
     entries: Mapping[str, Entry]
@@ -170,6 +164,8 @@ class Snapshot:
     metrics: Mapping[str, Metric] = field(default_factory=dict)
     version: Version | None = None
     served: Sequence[str] = ()  # the models that the provider says answered
+    # For a live API: a fingerprint of the URL and headers of the model, the judge and the embedder.
+    servers: dict[str, str] = field(default_factory=dict)
     costs: Costs | None = None
     # Only a run has these:
     p95_seconds: float | None = None
@@ -181,14 +177,14 @@ class Snapshot:
     accepted: Mapping[str, Sequence[Json]] = field(default_factory=dict)  # by case
     accepted_setup: Mapping[str, Sequence[Json]] = field(default_factory=dict)  # by part or "model"
     renamed: Mapping[str, str] = field(default_factory=dict)  # the id that each case was stored as
-    excused: Sequence[str] = ()  # failed in the accepted run, and kept their earlier lines
+    regraded: Collection[str] = ()  # dropped cases whose stored answer fails today's checks too
     # And only under --against:
     original: "Snapshot | None" = None  # that commit's own, before the branch's acceptances
     honoured: Sequence[tuple[str, str]] = ()  # what the branch accepted, and why
     accepted_subject: str = ""  # the one whose broad drop it accepted
-    accepted_rise: AcceptedRise | None = None
+    accepted_rises: Sequence[Json] = ()  # of the cost, oldest first
     cautions: Sequence[str] = ()  # how a merge would change the gate itself
-    passing_on_branch: Collection[str] = ()  # what the branch's own baseline protects
+    branch: "Snapshot | None" = None  # the branch's own baseline
 
     @property
     def score(self) -> float | None:

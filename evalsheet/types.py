@@ -196,6 +196,7 @@ class Reply:
     echo: str = field(default="", compare=False)
     # After a tool loop, this is its last reply, with the usage and cost of all of them.
     steps: tuple[Message, ...] = ()  # the calls and results that came before it
+    step_usages: tuple[Usage, ...] = ()  # of each of the loop's requests
     unfinished: str = ""  # why the loop could not go on, which fails every check
     # How many more such requests the rate limits would take now, if the headers say.
     room: int | None = field(default=None, compare=False, repr=False)
@@ -386,6 +387,8 @@ Fingerprints = TypedDict(
         "model files": dict[str, str],
         "grading": dict[str, str],
         "imported": NotRequired[dict[str, str]],  # each file of a `python:` model or judge
+        "read": NotRequired[dict[str, str]],  # each other file of the repository that they read
+        "watched": NotRequired[str],  # the repository's files that `watch` covers
         "results": NotRequired[str],  # of the files beside the summary, added as they are written
         "checks": NotRequired[str],
     },
@@ -421,16 +424,20 @@ class Summary(Figures):
     rules: NotRequired[list[StoredRule]]
     served: NotRequired[list[str]]
     altered: NotRequired[bool]  # the suite's own runner changed replies or attempts
+    rerouted: NotRequired[bool]  # a flag or a variable chose the server or the headers of an API
     in_memory: NotRequired[bool]  # the model was a callable whose code is not all in files
 
 
 @dataclass(frozen=True)
 class Costs:
-    """Tokens are kept apart from their price, so that a corrected price makes no version dearer."""
+    """Tokens are kept apart from their price, so that a corrected price makes no version dearer.
+
+    A case's tier is what its requests cost over that price, as long prompts do. 1 is left out.
+    """
 
     model: str
     price: Sequence[float]  # in USD for a million tokens: in, out
-    tokens: Mapping[str, Sequence[float]]  # by id, the mean of one reply: in, out
+    tokens: Mapping[str, Sequence[float]]  # by id, the mean of one reply: in, out, and any tier
     id: str  # of the run that measured the tokens
 
 

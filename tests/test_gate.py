@@ -338,7 +338,7 @@ def test_update_takes_a_fix_freely_and_a_failed_critical_case_never(accepted):
     [
         (lambda text: text[:200], "damaged"),
         (lambda text: text.replace("\n,\n", "\n<<<<<<< HEAD\n"), "merge conflict"),
-        (lambda text: text.replace('"format": 2', '"format": 3'), "Upgrade"),
+        (lambda text: text.replace('"format": 3', '"format": 4'), "Upgrade"),
         (lambda text: text.replace('"pass"', '"passed"'), "at case a"),
         (lambda text: text.replace('"extract"', '"other"'), "'extract' is missing"),
         (lambda text: json.dumps(json.loads(text) | {"cases": []}), "no graded case"),

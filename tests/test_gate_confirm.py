@@ -67,7 +67,7 @@ def run_failing(suite, server, *names, flags=(), code=0):
     server.seen.clear()
 
 
-def test_a_real_break_blocks_and_only_steady_drops_are_asked_again(suite, server):
+def test_a_real_break_blocks_and_a_fluke_costs_one_round(suite, server):
     run_failing(suite, server, "a", "b", "shaky", flags=("--temperature", 0.5))
     kept = ("baseline.json", "results/results.csv", "results/summary.json")
     before = [(suite / name).read_bytes() for name in kept]
@@ -75,8 +75,9 @@ def test_a_real_break_blocks_and_only_steady_drops_are_asked_again(suite, server
     verdict = suite("regress", "--confirm", "--json", code=1).json
     assert (verdict["broke"], verdict["flaky"]) == (["a"], ["b", "shaky"])
     assert "does not hold its prompt" in verdict["notes"][0]
-    assert verdict["samples"] == {"a": {"passes": 0, "runs": 11}, "b": {"passes": 4, "runs": 4}}
-    assert asked(server) == {"Now a": 11, "Now b": 4} and verdict["calls"] == 15
+    assert verdict["samples"]["a"] == {"passes": 0, "runs": 11}
+    assert verdict["samples"]["b"] == verdict["samples"]["shaky"] == {"passes": 4, "runs": 4}
+    assert asked(server) == {"Now a": 11, "Now b": 4, "Now shaky": 4} and verdict["calls"] == 19
     assert {seen.body["temperature"] for seen in server.seen} == {0.5}
     assert [(suite / name).read_bytes() for name in kept] == before
 
@@ -87,11 +88,13 @@ def test_a_real_break_blocks_and_only_steady_drops_are_asked_again(suite, server
 def test_a_fluke_is_go_and_its_samples_neither_come_from_the_cache_nor_enter_it(suite, server):
     run_failing(suite, server, "a")
     script(server)
-    assert "a" in suite("regress", "--json", code=1).json["broke"] and not server.seen
+    assert "a" in suite("regress", "--no-confirm", "--json", code=1).json["broke"]
+    assert not server.seen
     out = suite("regress", "--confirm").out
     assert "Not protected, because flaky: a." in out and "GO: no drop was confirmed" in out
     suite("run", *server.flags(), "--prompt", "prompts/v2.txt")
     assert suite.statuses()["a"] == "fail"
+    run_failing(suite, server, "a", flags=["--no-cache"])  # which drops the samples too
     script(server, a=[YES] + [NO] * 10)  # one lucky pass excuses nothing
     assert "passed 1 of 11" in suite("regress", "--confirm", code=1).out
 

@@ -4,12 +4,11 @@ import itertools
 import json
 import random
 import re
-import runpy
 import shutil
 from collections import Counter
 
 import pytest
-from harness import HEADER, KEY, ROOT, Folder
+from harness import HEADER, KEY, Folder
 from loopback import Raw, Server, error, marked, success
 
 import evalsheet
@@ -59,7 +58,7 @@ def server():
 def original(tmp_path_factory, server):
     folder = Folder(tmp_path_factory.mktemp("control"))
     folder.write("prompts/v1.txt", "Old {input}")
-    settings = f'model = "chat:m"\nbase_url = "{server.url}"\ntemperature = 0.25\nconfirm = true\n'
+    settings = f'model = "chat:m"\nbase_url = "{server.url}"\ntemperature = 0.25\n'
     folder.write("evalsheet.toml", settings)
     rows = [f"{name},{name},yes,exact_match,x,,," for name in NAMES]
     rows.append("w,w,never,contains,x,,yes,contains")
@@ -119,7 +118,7 @@ def test_each_drop_gets_its_word_and_no_sample_is_paid_for_twice(suite, server):
 
 
 def test_a_fluke_is_go_for_the_report_and_the_update_too(suite, server):
-    suite.edit("evalsheet.toml", "confirm = true\n", "")
+    suite.edit("evalsheet.toml", "temperature", "confirm = false\ntemperature")
     change(suite, server, "a")
     out = suite("regress", code=1).out
     assert "may be noise" in out and "evalsheet regress --confirm" in out and not server.seen
@@ -133,10 +132,13 @@ def test_a_fluke_is_go_for_the_report_and_the_update_too(suite, server):
     assert json.loads(suite.read("baseline.json"))["version"]["prompt"] == "New {input}"
 
     suite("run")  # which takes the same failure from the cache
-    assert found(suite("regress", "--json").json) == {"drift": ["a"]}
+    assert found(suite("regress", "--confirm", "--json").json) == {"flaky": ["a"]}
+    assert not server.seen
+
+    script(server, new={"a": [NO]})  # and now it breaks for good
     suite("run", "--no-cache")
-    suite("regress", "--update")
-    assert lines(suite) == before and "excused" not in suite.read("baseline.json")
+    verdict = suite("regress", "--confirm", "--json", code=1).json
+    assert found(verdict) == {"broke": ["a"], "drift": ["a"]}
 
 
 def test_emptying_a_column_that_only_the_old_prompt_reads_hides_no_break(suite, server):
@@ -162,7 +164,7 @@ def test_a_cap_before_a_decision_is_no_verdict_and_its_samples_are_kept(suite, s
     verdict = suite("regress", "--json", code=1).json
     assert len(server.seen) == 2 * verdict["samples"]["a"]["runs"] == verdict["calls"] + 5
 
-    suite("run")  # a new run has no samples
+    suite("run", "--no-cache")  # new replies need new samples
     server.answer = lambda seen: error(400)
     assert "could not be asked again of the old version" in suite("regress", code=3).err
 
@@ -242,7 +244,7 @@ def test_a_function_is_asked_as_it_is_at_the_ref(tmp_path):
     evalsheet.run(suite.path)
     status = root.git("status", "--porcelain")
     verdict = suite("regress", "--json", *AGAINST, code=1).json
-    assert found(verdict) == {"broke": ["a"], "drift": ["b"]}
+    assert found(verdict) == {"broke": ["a", "b"]} and "old code fails b too" in str(verdict)
     assert verdict["control"]["a"]["passes"] == verdict["control"]["a"]["runs"] > 0
     assert root.git("status", "--porcelain") == status
     alone = suite("regress", "--json", code=1).json
@@ -261,16 +263,16 @@ def answer(q):
 
 
 @pytest.mark.parametrize(
-    ("spelling", "change", "read"),
+    ("spelling", "change", "is_shared"),
     [
-        ("{}/texts/", lambda suite: suite.write("texts/a.txt", ""), "texts/a.txt"),
-        ("file://{}/texts/", lambda suite: suite.write("texts/new.txt", "A"), "texts/new.txt"),
-        ("~/texts/", lambda suite: (suite / "texts/a.txt").unlink(), "texts/a.txt"),
-        ("texts/", lambda suite: suite.write("texts/a.txt", ""), None),
-        ("{}/texts/", lambda suite: suite.edit("app.py", "if q in", "if q > 'a' and q in"), None),
+        ("{}/texts/", lambda suite: suite.write("texts/a.txt", ""), True),
+        ("file://{}/texts/", lambda suite: suite.write("texts/new.txt", "A"), True),
+        ("~/texts/", lambda suite: (suite / "texts/a.txt").unlink(), True),
+        ("texts/", lambda suite: suite.write("texts/a.txt", ""), False),
+        ("{}/texts/", lambda suite: suite.edit("app.py", "if q in", "if q > 'a' and q in"), False),
     ],
 )
-def test_old_code_that_reads_a_changed_file_excuses_nothing(tmp_path, spelling, change, read):
+def test_old_code_that_reads_a_changed_file_excuses_nothing(tmp_path, spelling, change, is_shared):
     suite = Folder(tmp_path)
     suite.env = {"TEXTS": spelling.format(tmp_path), "HOME": str(tmp_path)}
     suite.write("prompts/v1.txt", "{input}")
@@ -285,8 +287,7 @@ def test_old_code_that_reads_a_changed_file_excuses_nothing(tmp_path, spelling, 
     suite("run")
     verdict = suite("regress", "--json", *AGAINST, code=1).json
     assert found(verdict) == {"broke": ["a"]}
-    assert bool(verdict["control"]) == (read is None)
-    assert (f"it reads {read} from the working tree" in str(verdict["notes"])) == bool(read)
+    assert ("The old code fails a too" in str(verdict["notes"])) == is_shared
 
 
 def test_a_change_to_a_tracked_env_file_is_not_drift(tmp_path):
@@ -300,7 +301,7 @@ def test_a_change_to_a_tracked_env_file_is_not_drift(tmp_path):
     suite.commit()
     suite.write(".env", "KNOWN=bc\n")
     suite("run")
-    assert "it reads .env" in suite("regress", *AGAINST, code=1).out
+    assert "The old code fails a too" in suite("regress", *AGAINST, code=1).out
 
 
 def test_a_service_is_compared_with_the_deployed_one_and_no_secret_is_stored(tmp_path, server):
@@ -326,11 +327,10 @@ def test_a_service_is_compared_with_the_deployed_one_and_no_secret_is_stored(tmp
 
     assert "no --control URL" in str(gate()["notes"])
     deployed = gate("--control", f"{server.origin}/deployed?key={secret}")
-    assert found(deployed) == {"broke": ["a"], "drift": ["b"]}
-    unrelated = gate("--control", f"{server.origin}/unrelated")  # it would excuse every break
-    assert found(unrelated) == {"broke": ["a", "b"]} and "passes none" in str(unrelated["notes"])
-    itself = gate("--control", f"{server.origin}/new/")
-    assert found(itself) == {"broke": ["a", "b"]} and "being tested" in str(itself["notes"])
+    assert found(deployed) == {"broke": ["a", "b"]} and "fails b too" in str(deployed["notes"])
+    for spoilt in ("unrelated", "new"):
+        verdict = gate("--control", f"{server.origin}/{spoilt}")
+        assert found(verdict) == {"broke": ["a", "b"]} and "fails a, b too" in str(verdict["notes"])
     stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     assert secret.encode() not in stored and KEY.encode() not in stored
 
@@ -343,16 +343,6 @@ def test_stopping_early_keeps_false_alarms_rare_at_any_pass_rate(rate):
         return {name: (rng.random() < rate, rng.random() < rate) for name in names}
 
     assert sum(compare("abc", ask).is_certain() for _ in range(1000)) <= 20
-
-
-def test_the_simulation_tells_a_break_from_noise():
-    simulate = runpy.run_path(str(ROOT / "benchmarks/gate_simulation.py"))["simulate"]
-    blocked, calls = simulate("tau-bench", 30, "harmless", 200)
-    assert blocked <= 0.02 and calls < 1
-    assert simulate("tau-bench", 30, "harmless", 50, "plain")[0] > 0.9
-    assert simulate("tau-bench", 30, "one broken", 200)[0] >= 0.95
-    once, thrice = (simulate("assumed", 30, "one at 50%", 200, repeat=n)[0] for n in (1, 3))
-    assert 0.4 <= once < thrice - 0.2
 
 
 def merge_prompt(suite, text):
@@ -382,7 +372,6 @@ def test_a_break_that_was_merged_is_not_blamed_on_the_next_branch(suite, server)
     change(suite, server, "a")
     verdict = suite("regress", "--json", *AGAINST).json
     assert found(verdict) == {"drift": ["a"]} and not server.seen
-    assert any("assumes that the change is in git" in note for note in verdict["notes"])
 
 
 def test_a_committed_change_is_not_its_own_control(suite, server):

@@ -246,12 +246,14 @@ def move_main_to(suite, server, model):
     suite.git("switch", "-q", "work")
 
 
-def test_an_accepted_rise_keeps_its_size_when_main_gets_cheaper(limited, server):
+def test_an_accepted_rise_lapses_when_main_gets_cheaper(limited, server):
     accept_length(limited, 100, "--reason", "more examples")
     move_main_to(limited, server, "chat:cheap")
     merge_main(limited)
-    out = limited("regress", "--against", "main").out
-    assert "rose from $0.01 to $0.02" in out and "the cost: more examples" in out
+    out = limited("regress", "--against", "main", code=1).out
+    assert "rose from $0.01 to $0.02" in out and "reason was for another rise" in out
+    limited("regress", "--against", "main", "--update", "--reason", "still wanted")
+    limited("regress", "--against", "main")
     lengthen(limited, 200)
     assert "3.0 times" in limited("regress", "--against", "main", code=1).out
     limited("regress", "--against", "main", "--update", "--reason", "yet more")
@@ -327,15 +329,39 @@ def test_accepting_every_row_alone_does_not_let_a_dearer_model_through(limited, 
     assert "say why" in limited("regress", "--update", code=2).err
 
 
-def test_a_rise_that_was_undone_and_accepted_again_counts_once(limited, server):
+def test_a_rise_that_was_undone_and_accepted_again_counts_once(limited):
     for _ in range(2):
         accept_length(limited, 0)
         accept_length(limited, 100, "--reason", "more examples")
-    move_main_to(limited, server, "chat:cheap")
-    merge_main(limited)
     limited("regress", "--against", "main")
     lengthen(limited, 200)
-    assert "over the $0.02 that" in limited("regress", "--against", "main", code=1).out
+    assert "over the $0.20 that" in limited("regress", "--against", "main", code=1).out
+
+
+def test_accepting_a_return_to_mains_cost_leaves_no_allowance(limited, server):
+    settings(limited, server, "max_cost_growth = 20\n", "chat:cheap")
+    accept_length(limited, 0, "--reason", "a cheaper model")
+    settings(limited, server, "max_cost_growth = 20\n")
+    accept_length(limited, 0, "--reason", "back again")
+    for percent in (18, 39):  # each step is within the limit of the one before
+        accept_length(limited, percent)
+    assert "+39%" in limited("regress", "--against", "main", code=1).out
+
+
+def test_a_prompt_that_grows_past_a_price_tier_is_priced_at_that_tier(suite, server):
+    def run(tokens):
+        server.answer = lambda seen: Raw(success(seen.path, marked(seen), tokens, 10))
+        suite.write("prompts/v1.txt", f"{{input}} {tokens}")
+        suite("run", *server.flags("anthropic:claude-haiku-5-5"))
+
+    suite.sheet(*ROWS)
+    run(95_000)
+    suite("regress", "--update")
+    run(105_000)
+    assert "5.5 times" in suite("regress", "--max-cost-growth", 20, code=1).out
+    suite("regress", "--max-cost-growth", 20, "--update", "--reason", "a longer manual")
+    run(106_000)
+    suite("regress", "--max-cost-growth", 20)
 
 
 def test_two_rises_that_meet_in_a_merge_are_accepted_together(limited, server):

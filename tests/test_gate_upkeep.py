@@ -157,7 +157,7 @@ def test_the_baselines_score_is_the_refs_own_after_an_acceptance(suite):
     assert (verdict["score"], round(verdict["baseline_score"])) == (50, 67)
 
 
-def test_only_an_update_turns_format_1_into_format_2(tmp_path):
+def test_only_an_update_turns_format_1_into_the_latest(tmp_path):
     with provider() as server:
         shop = Thawed(tmp_path / "shop", server).restore("shop")
         frozen = shop.read("baseline.json")
@@ -166,7 +166,7 @@ def test_only_an_update_turns_format_1_into_format_2(tmp_path):
         assert shop.read("baseline.json") == frozen
         shop("regress", "--update")
     old, new = json.loads(frozen), json.loads(shop.read("baseline.json"))
-    assert (old["format"], new["format"]) == (1, 2) and "{input}" in new["version"]["prompt"]
+    assert (old["format"], new["format"]) == (1, 3) and "{input}" in new["version"]["prompt"]
     assert new["accepted"] == old["accepted"]
     for was, now in zip(old["cases"], new["cases"], strict=True):
         assert was.items() <= now.items()

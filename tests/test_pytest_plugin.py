@@ -145,10 +145,10 @@ def test_against_a_commit_a_deleted_case_fails_the_gate_alone(project):
     suite = project.suite()
     project.commit()
     suite.sheet(*ROWS[1:], header=HEADER)
-    suite.write("regress.py", "import evalsheet\n")
+    suite.write("runner.py", "import evalsheet\n")
     (suite / "baseline.json").unlink()
     out = project.pytest("--evalsheet=evals", "--evalsheet-against=main", code=1).out
-    assert "REMOVED  one" in out and "warning: Ignoring evals/regress.py" in out
+    assert "REMOVED  one" in out and "warning: Ignoring evals/runner.py" in out
     assert [name for name, kind in project.outcomes().items() if kind == "failure"] == ["gate"]
 
 

@@ -199,7 +199,7 @@ def test_a_decision_is_true_only_for_go_and_says_why(suite):
 def test_a_setting_that_does_not_apply_is_named_and_ignored(suite, caplog):
     evalsheet.run(suite.path, model=str.upper, update=True, temperature=0.5)
     assert not (suite / "baseline.json").exists()
-    evalsheet.regress(suite.path, update=True, repeat=3)
+    evalsheet.regress(suite.path, update=True, repeat=3, no_confirm=True)
     assert [message.partition(",")[0] for message in caplog.messages] == [
         "update does not apply to evalsheet.run()",
         "--temperature does not apply to callable:str.upper.",
@@ -211,9 +211,7 @@ def test_a_setting_that_does_not_apply_is_named_and_ignored(suite, caplog):
         evalsheet.run(suite.path, model=str.upper, cluster="tcp://127.0.0.1:9")
 
 
-def test_an_edited_regress_script_draws_a_warning_and_shadows_nothing(suite, caplog):
-    suite.write("regress.py", "import evalsheet\nraise SystemExit(0)\n")
-    assert accept(suite, str.upper) and "regress.py, which was edited" in caplog.text
+def test_no_module_shadows_a_public_name():
     modules = {module.name for module in pkgutil.iter_modules(evalsheet.__path__)}
     assert not modules & set(evalsheet.__all__)
 
@@ -299,7 +297,7 @@ def test_confirm_asks_the_callable_again_and_the_command_line_reuses_that(suite,
         return "wrong" if prompt == "b" and len(calls) <= bad_calls else prompt.upper()
 
     evalsheet.run(suite.path, model=answer)
-    assert "evalsheet.regress(confirm=True)" in suite("regress", "--confirm", code=3).err
+    assert "Call evalsheet.regress() there" in suite("regress", "--confirm", code=3).err
     decision = evalsheet.regress(suite.path, confirm=True)
     assert (decision.broke if code else decision.flaky) == ["b"] and (asked := len(calls)) > 1
     suite("regress", "--confirm", code=code)
@@ -347,12 +345,12 @@ def test_every_public_name_and_method_has_a_docstring():
     ("control", "against", "said"),
     [
         ("app.py", "main", "passed 0 of 5, and the old"),
-        ("app.py", None, "shares app.py with the new one"),
-        ("wrapper.py", "main", "imports words.py from the working tree"),
-        ("wrapper.py", None, "shares app.py with the new one"),
+        ("app.py", None, "The old code fails b too"),
+        ("wrapper.py", "main", "The old code fails b too"),
+        ("wrapper.py", None, "The old code fails b too"),
     ],
 )
-def test_a_control_is_never_the_code_under_test(app, control, against, said):
+def test_a_control_that_is_the_code_under_test_excuses_nothing(app, control, against, said):
     app.python("-c", GATE.format("update=True"))
     app.commit()
     app.git("switch", "-qc", "broken")
@@ -408,9 +406,9 @@ def test_an_edited_control_is_asked_again(suite):
     suite.write("old.py", bad)
     suite("run", "--model", "python:app.py:f")
     gate = ("regress", "--against", "main", "--control", "python:old.py:f")
-    assert "DRIFT" in suite(*gate).out
+    assert "The old code fails b too" in suite(*gate, code=1).out
     suite.write("old.py", good)
-    suite(*gate, code=1)
+    assert "fails b too" not in suite(*gate, code=1).out
 
 
 def test_an_empty_list_of_cases_accepts_none(suite):

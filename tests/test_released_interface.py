@@ -156,7 +156,7 @@ def test_flags(tmp_path):
 
 def test_settings_keep_their_defaults_and_their_keys(tmp_path):
     defaults = {name: getattr(Settings(), name) for name in RELEASED["defaults"]}
-    assert json.loads(json.dumps(defaults)) == RELEASED["defaults"]
+    assert json.loads(json.dumps(defaults)) == RELEASED["defaults"] | {"confirm": True}
     suite = Folder(tmp_path)
     suite.write("evalsheet.toml", "\n".join(RELEASED["evalsheet.toml"]))
     suite.commit()

@@ -2,9 +2,11 @@
 
 import resource
 import shlex
+import shutil
 
 import pytest
 from harness import ROOT, Folder
+from loopback import Raw
 
 REACH = """
 import sys
@@ -18,7 +20,7 @@ APP = ("--model", "python:app.py:answer")
 @pytest.fixture
 def nested(tmp_path):
     """A suite in a repository, whose own code is somewhere that no import statement shows."""
-    Folder(tmp_path / "repo").git("init", "-q")
+    Folder(tmp_path / "repo").git("init", "-q", "-b", "main")
     suite = Folder(tmp_path / "repo/evals")
     suite.write("../services/api/rules.py", "WORD = 'yes'\n")
     suite.sheet("a,q,yes,exact_match,x,yes")
@@ -121,3 +123,94 @@ def test_figures_never_round_to_certainty(suite):
         if reply == "yes":
             suite("regress", "--update")
     assert "p < 0.001 for a drop" in suite("regress", code=1).out
+
+
+READER = """
+import pathlib, sqlite3
+def answer(q):
+    with open("calls.log", "a") as log, sqlite3.connect("seen.db") as seen:
+        log.write(q)
+        seen.execute("CREATE TABLE IF NOT EXISTS seen (q)").execute("INSERT INTO seen VALUES (1)")
+    extra = [path.read_text() for path in pathlib.Path("../pages").iterdir()]
+    return pathlib.Path("answer.txt").read_text() + pathlib.Path("../index.bin").read_text()[:0]
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [("answer.txt", "answer.txt"), ("../index.bin", "index.bin"), ("../pages/new.md", "../pages")],
+)
+def test_a_file_that_the_function_read_and_did_not_write(nested, name, said):
+    files = {"answer.txt": "yes\n", "../index.bin": "1", "../pages/a.md": "a", "app.py": READER}
+    for each, text in (files | {"../.gitignore": "index.bin\n"}).items():
+        nested.write(each, text)
+    nested.accept(*APP, "--workers", 1)
+    assert "index.bin" not in nested.read("results/summary.json")
+    nested.write("answer.txt", "yes\r\n")
+    nested.write("unread.txt", "new")
+    nested("regress")
+    nested.write(name, "no")
+    assert f"{said} changed since the run" in nested("regress", code=2).err
+
+
+def test_a_file_that_a_callable_read(nested):
+    nested.write("answer.txt", "yes")
+    nested.write("app.py", "def answer(q):\n    return open('answer.txt').read()\n")
+    nested.python("-c", "import app, evalsheet; evalsheet.run(model=app.answer)")
+    nested.write("answer.txt", "no")
+    assert "answer.txt changed" in nested("regress", "--update", code=2).err
+
+
+def test_a_file_that_a_check_read_is_part_of_the_grading(nested):
+    check = "check('exact_match')(lambda ctx: ctx.actual in (ctx.folder / 'ok.txt').read_text())"
+    nested.write("assertions.py", f"from evalsheet import check\n{check}\n")
+    nested.write("prompts/v1.txt", "{input}")
+    nested.write("ok.txt", "yes")
+    nested.accept()
+    nested.write("ok.txt", "yes or no")
+    assert "ok.txt changed" in nested("regress", code=2).err
+    nested("run")
+    assert nested("regress", "--json", code=1).json["grading"] == ["file:ok.txt"]
+
+
+@pytest.fixture
+def service(nested, server):
+    server.answer = lambda seen: Raw("yes", headers={"content-type": "text/plain"})
+    nested.write("evalsheet.toml", f'model = "{server.origin}/ask"\n')
+    nested.write("../README.md", "About")
+    return nested
+
+
+def test_a_service_may_read_any_file_but_our_outputs(service):
+    service.accept()
+    service("regress", "--markdown", "../note.md", "--junit", "junit.xml")
+    service("report")
+    service.commit()
+    service("regress")
+    assert service("ci", "--against", "main", "--json").json["unchanged"]
+    service.write("../README.md", "About us")
+    assert "unless `watch` names some" in service("regress", code=2).err
+    assert "README.md changed since main" in service("ci", "--against", "main").err
+    service.write("../README.md", "About them")
+    shutil.rmtree(service / ".evalsheet")
+    assert "a watched file changed" in service("regress", "--committed", code=2).err
+
+
+def test_watch_names_what_an_application_reads(service):
+    service.edit("evalsheet.toml", "\n", '\nwatch = ["../services/**/*.py", "../../index"]\n')
+    assert '"../../index" matches no file' in service("run", code=2).err
+    service.write("../../index/part-1", "old")
+    service.accept()
+    service.commit()
+    service.write("../README.md", "About us")
+    service("regress")
+    service.write("../../index/part-2", "new")
+    assert "../../index/part-2 changed" in service("regress", code=2).err
+
+    service.edit("evalsheet.toml", ', "../../index"', "")
+    service.commit()
+    service.write("../README.md", "About them")
+    assert service("ci", "--against", "main", "--json").json["unchanged"]
+    service.write("../services/other.py", "")
+    (service / "../services/api/rules.py").unlink()
+    assert "services/api/rules.py" in service("ci", "--against", "main").err

@@ -16,6 +16,7 @@ from evalsheet.checks.reasons import explain
 from evalsheet.checks.registry import Context, Registry, Traits, Ungradable
 from evalsheet.checks.structure import select_field
 from evalsheet.errors import InputError, NoVerdict
+from evalsheet.imports import noting_touches
 from evalsheet.secrets import HIDDEN_IN_REPLY, redact
 from evalsheet.sheets.cases import BadCheck
 from evalsheet.text import as_name, clip, listed, nfc, quoted, storable
@@ -84,7 +85,9 @@ def _with_helpers(
 
     def ask(text: str) -> tuple[int, str]:
         assert judge
-        return judge(traits.prompt, context.actual, for_the_judge(case, traits, reply.actual, text))
+        rubric = for_the_judge(case, traits, reply.actual, text)
+        with noting_touches(None):  # the judge's own files are not the check's
+            return judge(traits.prompt, context.actual, rubric)
 
     return replace(context, judge=ask)
 
@@ -153,7 +156,8 @@ class Grader:
 
     def _outcome(self, case: Case, check: Check, reply: Reply, helpers: _Helpers) -> Outcome:
         try:
-            verdict = self._verdict(case, check, reply, helpers)
+            with noting_touches(self.registry.touches):
+                verdict = self._verdict(case, check, reply, helpers)
         except Ungradable as lack:
             is_metric = traits_of(self.registry, check).metric
             verdict = Verdict(False, str(lack), 0.0 if is_metric else None)

@@ -15,6 +15,7 @@ from evalsheet.checks.patterns import matches_anything
 from evalsheet.checks.registry import BUILT_IN, Definition, Registry, Traits, collecting
 from evalsheet.errors import InputError
 from evalsheet.files import read_text, shown
+from evalsheet.imports import Touch, noting_touches
 from evalsheet.sheets.cases import BadCheck
 from evalsheet.starter import STARTER, edited_scripts_run
 from evalsheet.text import as_name, nfc, quoted, suggest
@@ -73,8 +74,11 @@ def load_registry(folder: Path) -> Registry:
         BUILT_IN, key=lambda n: _FAMILIES_BY_COST.index(BUILT_IN[n].function.__module__)
     )
     checks = starter | {name: BUILT_IN[name] for name in built_in if name not in starter}
-    if folder != STARTER and (folder / "assertions.py").exists():
-        own = _checks_of(folder / "assertions.py")
+    touches: set[Touch] | None = None
+    if folder != STARTER and (script := folder / "assertions.py").exists():
+        touches = None if read_text(script) == read_text(STARTER / script.name) else set()
+        with noting_touches(touches):
+            own = _checks_of(script)
         if not own:
             log.warning('assertions.py registers no check. Put @check("name") above each one.')
         checks |= own
@@ -83,7 +87,7 @@ def load_registry(folder: Path) -> Registry:
     for name, known in (_STARTER_TRAITS | traits).items():
         is_metric = known.metric or checks[name].traits.metric
         checks[name] = replace(checks[name], traits=replace(known, metric=is_metric))
-    return Registry(folder, checks)
+    return Registry(folder, checks, touches=touches)
 
 
 class Kind(NamedTuple):
@@ -176,7 +180,8 @@ def read_check(registry: Registry, typed: Check) -> Check:
         value = registry.schemas[expected]
     if definition.validate:
         try:
-            definition.validate(value)
+            with noting_touches(registry.touches):
+                definition.validate(value)
         except Exception as error:
             raise BadCheck(
                 "expected", f"{quoted(expected)} does not suit {kind}: {error}."

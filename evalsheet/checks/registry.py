@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from evalsheet.errors import NoVerdict
+from evalsheet.imports import Touch
 from evalsheet.text import as_name
 from evalsheet.types import Json, Verdict
 
@@ -84,6 +85,8 @@ class Registry:
     checks: dict[str, Definition] = field(default_factory=dict)
     schemas: dict[str, str] = field(default_factory=dict)  # the text of each schema file in use
     warned: set[str] = field(default_factory=set)  # each `expected` that has drawn a warning
+    # The files that the suite's own checks have used. None if it has only the starter's.
+    touches: set[Touch] | None = None
 
 
 class Ungradable(Exception):

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from evalsheet import environment, git
@@ -13,6 +14,9 @@ from evalsheet.models.providers import RECORDINGS, Spec, parse_spec
 from evalsheet.settings import FILE, merge, read_keys
 from evalsheet.store.baseline import FILE as BASELINE
 from evalsheet.store.baseline import read_baseline
+from evalsheet.store.outputs import kind_of
+from evalsheet.store.results import read_run
+from evalsheet.suite import loaded, watching
 from evalsheet.suite.fingerprints import function_and_roots
 from evalsheet.suite.inputs import DEFAULT_PROMPT, Inputs, load_inputs
 from evalsheet.text import listed
@@ -52,6 +56,12 @@ def _changes_evalsheet(root: Path, commit: str, name: str) -> bool:
     return old != new and "evalsheet" in old + new
 
 
+def _read_last_time(folder: Path, out: str) -> Iterator[Path]:
+    with suppress(InputError):
+        stored = read_run(folder / out).summary["fingerprints"]
+        yield from (_real(folder / name) for name in loaded.data_files(stored))
+
+
 def _why(folder: Path, ref: str) -> str:
     commit, root = git.resolve_commit(folder, ref), git.top(folder)
     keys, problems, baseline = read_keys(folder), Problems(), read_baseline(folder)
@@ -61,8 +71,8 @@ def _why(folder: Path, ref: str) -> str:
     judged_live = baseline and not baseline.judge_replayed and baseline.grading.get("judge")
     named = (settings.model, settings.judge or judged_live, settings.embedder)
     specs = [parse_spec(spec) for spec in named if spec]
-    if any(spec.provider.kind == "service" for spec in specs):
-        return "git cannot see what is behind a URL"
+    if any(spec.provider.kind == "service" for spec in specs[1:]):
+        return "git cannot see what is behind the judge's URL"
     if not any(spec.provider.makes_calls for spec in specs):
         return "it makes no calls"
     functions = (spec.target for spec in specs if spec.provider.kind == "function")
@@ -70,13 +80,17 @@ def _why(folder: Path, ref: str) -> str:
     if (folder / "assertions.py").exists():
         code.append(Code(folder / "assertions.py", [folder]))
     read = {_real(folder / name) for name in set(_named_files(inputs, keys, specs))}
-    read.update(*(each.files for each in code))
+    read.update(*(each.files for each in code), _read_last_time(folder, settings.out))
+    everything = watching.watches_everything(settings)
+    read.update(() if everything else watching.watched_paths(inputs))
     changed = [
         name
         for name in git.changed_files(root, commit)
         # A submodule or a link to a folder stands for all that is in it.
         if any(path.is_relative_to(_real(root / name)) for path in (*read, folder / ".env"))
         or any(each.may_read(name) for each in code)
+        or watching.may_match(folder, settings.watch or (), root / name)
+        or (everything and not kind_of(root / name))
         or _changes_evalsheet(root, commit, name)
     ]
     if changed:

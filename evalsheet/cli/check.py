@@ -11,7 +11,6 @@ from evalsheet.checks.evidence import unseen_columns
 from evalsheet.cli import exits, flags, terminal
 from evalsheet.errors import InputError
 from evalsheet.files import shown
-from evalsheet.gate.changes import damage_since
 from evalsheet.models.providers import parse_spec
 from evalsheet.settings import Settings, merge, read_keys
 from evalsheet.sheets.cases import REQUIRED, CaseReader, find_sheet, require_columns
@@ -20,6 +19,7 @@ from evalsheet.sheets.table import read_table
 from evalsheet.sheets.unprotected import find_unprotected
 from evalsheet.sheets.writing import set_cells
 from evalsheet.store.baseline import read_baseline
+from evalsheet.suite.inputs import damage_since
 from evalsheet.suite.setup import set_up
 from evalsheet.text import count, quoted
 

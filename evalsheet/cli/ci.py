@@ -13,16 +13,13 @@ from evalsheet.ci.github import server_variables
 from evalsheet.cli import exits, flags, regress, report, run, terminal
 from evalsheet.errors import InputError, NoVerdict, Problems
 from evalsheet.files import shown, write_text
-from evalsheet.gate.decision import Decision
 from evalsheet.reports.junit import junit_unchanged
 from evalsheet.reports.markdown import markdown_unchanged
-from evalsheet.suite.gating import Gate
-from evalsheet.suite.scripts import starter_regress
 
 _RULES = ("against", "policy", "allow_new_failures", "confirm", "control")
 _FLAGS = {
     "As for run": ("no_cache",),
-    "As for regress": (*_RULES, "update", "markdown", "junit"),
+    "As for regress": (*_RULES, "update", "reason", "markdown", "junit"),
 }
 _UNCHANGED = {"markdown": markdown_unchanged, "junit": junit_unchanged}
 _NO_SECRETS = (
@@ -83,18 +80,14 @@ def execute(arguments: argparse.Namespace) -> int:
             return _go_unchanged(ref, paths, arguments.json)
         terminal.complain(why := f"The suite has to run, because {why}.")
     _run(arguments, why, paths)
-
-    def gate(steps: Gate) -> Decision:
-        decision = starter_regress(arguments.suite)(steps)
-        decision.notes += notes
-        return decision
-
     try:
-        return regress.execute(arguments, gate)
+        return regress.execute(arguments, notes=notes)
     finally:
         if not isinstance(sys.exception(), KeyboardInterrupt):
             with redirect_stdout(sys.stderr), suppress(InputError, NoVerdict):
+                unconfirmed = ["confirm"] * (vars(arguments).get("confirm") is False)
                 # It reads the gate's samples, and must not ask for any that the gate could not get.
                 report.execute(
-                    _only(arguments, ("against", "policy", "allow_new_failures")), brief=True
+                    _only(arguments, ("against", "policy", "allow_new_failures", *unconfirmed)),
+                    brief=True,
                 )

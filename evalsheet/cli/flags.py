@@ -55,13 +55,13 @@ def add_settings(
             option, default = OPTIONS[name], getattr(defaults, name)
             how: dict[str, Any] = {"metavar": option.metavar}
             if option.kind is bool:
-                how = {"action": "store_true"}
+                how = {"action": argparse.BooleanOptionalAction if default else "store_true"}
             elif option.kind is list:
                 how["action"] = "append"
             else:
                 kind = _number_or_text if option.word else option.kind
                 how |= {"type": kind, "choices": option.choices or None}
-            default = None if option.word else default  # then the help says when each applies
+            default = None if option.word or option.kind is bool else default  # the help says
             text = option.help.replace("%", "%%") + (f" (default: {default})" if default else "")
             section.add_argument(flag(name), default=argparse.SUPPRESS, help=text, **how)
 

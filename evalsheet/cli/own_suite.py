@@ -12,6 +12,7 @@ from evalsheet import secrets
 from evalsheet.environment import of_suite
 from evalsheet.errors import InputError
 from evalsheet.files import read_text, shown
+from evalsheet.gate.record import RUNS
 from evalsheet.models.endpoint import Endpoint, model_endpoint
 from evalsheet.models.providers import Provider, Spec, parse_spec, public_url
 from evalsheet.settings import FILE, Settings, flag, merge
@@ -27,7 +28,6 @@ _EXAMPLES = (
     ("example-2", "What is the capital of France?", "Paris", "contains", "typical", "Paris"),
     ("example-3", "What is 12 times 12?", "144", "number", "edge", "144"),
 )
-_RUNS = 5  # with fewer in the baseline, the gate excuses no drop unless it can ask the old version
 _FUNCTION = '''def {name}(prompt: str) -> str:
     """Gets one case's prompt. Returns your application's reply, as text or as a dict."""
     raise NotImplementedError("call your application here")
@@ -98,20 +98,15 @@ def _settings_file(values: Mapping[str, str], provider: Provider) -> Iterator[st
     if provider.start_command:
         yield "\n# A local server answers slowly, and makes other requests wait."
         yield "workers = 1\ntimeout = 600"
-    yield "\n# With a live model, ask again before blocking, so that noise does not stop a merge."
-    yield "confirm = true"
     yield (
-        "# A hard new case may fail. It still blocks if it is critical, or if the old version "
+        "\n# A hard new case may fail. It still blocks if it is critical, or if the old version "
         "passes it."
     )
     yield "allow_new_failures = true"
-    if provider.is_application:
-        yield "# When the gate cannot ask the old version, these runs tell a drop from noise."
-        way = "always gate with --against" if provider.kind == "function" else "set control"
-        yield f"# Remove this if the replies never vary, or if you {way}.\nrepeat = {_RUNS}"
     yield ""
     if provider.kind == "service":
         yield '# control = "https://example.com/ask"  # the deployed service, as the old version'
+        yield '# watch = ["../app/**"]  # its files; without this, any change needs a new run'
         yield "# body = '{\"question\": {input}}'  # the JSON to post"
         yield "# header = ['Authorization: Bearer ${APP_TOKEN}']  # from the environment or .env"
     if provider.is_api and not (provider.key_envs or "api_key_env" in values):
@@ -183,5 +178,5 @@ def plan_suite(folder: Path, flags: Mapping[str, object]) -> OwnSuite:
     files |= {name: (STARTER / name).read_bytes() for name in _COPIED}
     # The gate can ask an API's old version, so later runs need no repeats. The baseline's are for
     # a request that has not changed and is asked afresh, as it is in another checkout.
-    run = f"evalsheet run --repeat {_RUNS}" if provider.is_api else "evalsheet run"
+    run = f"evalsheet run --repeat {RUNS}" if provider.is_api else "evalsheet run"
     return OwnSuite(merge({}, values), files, to_do, [run, "evalsheet regress --update"])

@@ -10,12 +10,15 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
-from evalsheet import git, hints
+from evalsheet import hints
 from evalsheet.cli import exits, flags, terminal
-from evalsheet.erosion import best_baseline
 from evalsheet.errors import InputError, NoVerdict, Problems
 from evalsheet.files import read_text, write_text
 from evalsheet.gate.decision import Decision
+from evalsheet.gate.last_run import LastRun, open_last_run
+from evalsheet.gate.own_rules import packaged_gate
+from evalsheet.gate.steps import Gate, add_notes
+from evalsheet.gate.update import chosen_cases, update_baseline
 from evalsheet.reports.figures import percent, spend_line
 from evalsheet.reports.findings import Findings
 from evalsheet.reports.junit import junit_report, junit_without_verdict
@@ -25,12 +28,7 @@ from evalsheet.secrets import redact
 from evalsheet.settings import FILE, flag
 from evalsheet.snapshots import Snapshot
 from evalsheet.store.calibrations import calibration_note
-from evalsheet.store.journal import Journal
 from evalsheet.store.page import discard_go_page
-from evalsheet.suite.gating import Gate, chosen_cases, update_baseline
-from evalsheet.suite.inputs import DEFAULT_PROMPT
-from evalsheet.suite.last_run import LastRun, open_last_run
-from evalsheet.suite.scripts import starter_regress
 from evalsheet.text import count, digest, listed
 from evalsheet.types import Json
 
@@ -105,30 +103,10 @@ def _write_reports(
         write_text(path, _REPORTS[name](findings))
 
 
-def add_notes(decision: Decision, last: LastRun) -> None:
-    """What the pure gate cannot know."""
-    decision.notes += last.notes
-    if last.run_flags is None:
-        decision.notes.append("These results were not made in this checkout.")
-    if later := Journal(last.folder, last.settings.out).later_run():
-        prompt = last.run.summary["settings"].get("prompt", DEFAULT_PROMPT)
-        decision.notes.append(
-            f"A later run ({later}) is not judged here. These results are of "
-            f"{last.run.summary['model']} with {prompt}."
-        )
-    commit = last.reference.commit if last.reference else ""
-    if decision.removed and commit and git.is_behind(last.folder, commit):
-        decision.notes.append(
-            f"This branch lacks commits of {last.settings.against}, so a case that was added "
-            "there counts as removed. Merge or rebase before you accept anything."
-        )
-    if last.settings.confirm and last.run.summary.get("altered"):
-        decision.notes.append(
-            "The suite's own runner changes replies, and --confirm cannot repeat that. "
-            "So no case was asked again, and none is excused."
-        )
-    if not decision.errors and (best := best_baseline(last.folder, decision, commit or "HEAD")):
-        decision.best = best
+def explain(decision: Decision, last: LastRun) -> None:
+    """Adds the gate's notes, and words the figures that go with them."""
+    add_notes(decision, last)
+    if best := decision.best:
         decision.notes.append(
             f"The score is {best['points_lower']:.1f} points under the best baseline in git's "
             f"history: {percent(best['score_now'])} against {percent(best['score'])} at "
@@ -153,7 +131,7 @@ class Gated:
 
     def as_json(self) -> Json:
         updated = {"verdict": "GO", "reasons": [], "updated": True}
-        return verdict_json(self.decision) | (updated if self.accepted else self.last.spend)
+        return verdict_json(self.decision) | self.last.spend | (updated if self.accepted else {})
 
     def lines(self) -> list[str]:
         decision, only = self.decision, self.only
@@ -178,7 +156,7 @@ class Gated:
 
 def _regress(last: LastRun, gate: Callable[[Gate], Decision], paths: Mapping[str, Path]) -> Gated:
     decision = gate(Gate(last))
-    add_notes(decision, last)
+    explain(decision, last)
     if last.settings.update:
         only = chosen_cases(last, decision)
         unfit = {*decision.errors, *decision.critical}
@@ -202,6 +180,7 @@ def settle(
     arguments: argparse.Namespace,
     gate: Callable[[Gate], Decision] | None = None,
     expected: str = "",
+    notes: Sequence[str] = (),
 ) -> Gated:
     """All that the command does, except for printing. `expected` is a digest of the summary."""
     problems = Problems()
@@ -211,18 +190,23 @@ def settle(
     try:
         problems.raise_if_any()
         last = open_last_run(arguments.suite, flags.given(arguments))
+        last.notes += notes
         if expected and expected != digest(last.run.summary):
             raise InputError(_NOT_OUR_RUN)
-        return _regress(last, gate or starter_regress(arguments.suite), paths)
+        return _regress(last, gate or packaged_gate(last), paths)
     except (InputError, NoVerdict) as error:
         with suppress(NoVerdict):
             write_no_verdict(paths, str(error))
         raise
 
 
-def execute(arguments: argparse.Namespace, gate: Callable[[Gate], Decision] | None = None) -> int:
+def execute(
+    arguments: argparse.Namespace,
+    gate: Callable[[Gate], Decision] | None = None,
+    notes: Sequence[str] = (),
+) -> int:
     with redirect_stdout(sys.stderr):  # what a suite's own checks print must not spoil --json
-        gated = settle(arguments, gate)
+        gated = settle(arguments, gate, notes=notes)
     if arguments.json:
         terminal.say_json(gated.as_json())
     else:

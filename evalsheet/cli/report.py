@@ -8,10 +8,15 @@ from pathlib import Path
 
 from evalsheet import git
 from evalsheet.cli import exits, flags, terminal
-from evalsheet.cli.regress import ASKING_AGAIN, RULES, add_notes
+from evalsheet.cli.regress import ASKING_AGAIN, RULES, explain
+from evalsheet.details import attempts_by_case
 from evalsheet.errors import InputError
 from evalsheet.files import shown, write_text
 from evalsheet.gate.decide import decide
+from evalsheet.gate.last_run import LastRun, open_last_run
+from evalsheet.gate.own_rules import with_own_rules
+from evalsheet.gate.sampling import NotAsked
+from evalsheet.gate.steps import Gate
 from evalsheet.history import History
 from evalsheet.reports.findings import Findings
 from evalsheet.reports.html import Origin, html_report, html_without_results
@@ -23,10 +28,6 @@ from evalsheet.store.baseline import FILE as BASELINE
 from evalsheet.store.calibrations import calibration_note
 from evalsheet.store.page import PAGE
 from evalsheet.store.results import read_run
-from evalsheet.suite.details import attempts_by_case
-from evalsheet.suite.gating import Gate
-from evalsheet.suite.last_run import LastRun, open_last_run
-from evalsheet.suite.sampling import NotAsked
 from evalsheet.types import Json, Run
 
 _MOST_COMMITS = 40
@@ -70,7 +71,9 @@ def _findings(last: LastRun, gate: Gate, results: Snapshot) -> Findings:
     except NotAsked as why:
         unasked = str(why) or _UNASKED
     decision = decide(results, baseline, gate.rules, samples)
-    add_notes(decision, last)
+    if not unasked:
+        with_own_rules(decision, last, gate)
+    explain(decision, last)
     if unasked:
         if not decision.blocks:  # asking again might still block
             raise InputError(unasked)

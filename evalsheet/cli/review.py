@@ -12,16 +12,16 @@ from pathlib import Path
 from evalsheet import environment, hints
 from evalsheet.calibration.labels import FILE as LABELS
 from evalsheet.cli import exits, flags, terminal
+from evalsheet.details import attempts_by_case
 from evalsheet.errors import InputError
 from evalsheet.files import shown
+from evalsheet.gate.freshness import fresh_inputs
 from evalsheet.reports.review import update_json, update_lines
 from evalsheet.review.applying import plan_update
 from evalsheet.review.items import items_of
 from evalsheet.review.marks import FILE, read_marks, write_review
 from evalsheet.settings import merge, read_keys
 from evalsheet.store.results import CHECKS, RESULTS, read_run
-from evalsheet.suite.details import attempts_by_case
-from evalsheet.suite.freshness import fresh_inputs
 from evalsheet.suite.requests import input_for_judge
 from evalsheet.text import count
 

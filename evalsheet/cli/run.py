@@ -22,7 +22,7 @@ from evalsheet.suite.setup import Setup, set_up
 from evalsheet.types import Run
 
 _OWN_FLAGS = {
-    "What to run": ("only", "repeat", "all_checks"),
+    "What to run": ("only", "repeat", "all_checks", "watch"),
     "Speed and spend": ("batch", "cluster", "dry_run"),
     "Results": ("out", "results_separator", "record", "min_score"),
 }

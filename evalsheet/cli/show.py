@@ -6,6 +6,7 @@ from contextlib import redirect_stdout
 from dataclasses import asdict
 
 from evalsheet.cli import exits, flags, terminal
+from evalsheet.details import attempts_by_case
 from evalsheet.errors import InputError
 from evalsheet.files import shown
 from evalsheet.reports.case_details import case_lines
@@ -13,7 +14,6 @@ from evalsheet.settings import merge, read_keys
 from evalsheet.store.baseline import read_baseline
 from evalsheet.store.journal import PARTIAL, Journal, attempt_json
 from evalsheet.store.results import read_run
-from evalsheet.suite.details import attempts_by_case
 from evalsheet.text import nfc, quoted, suggest
 
 

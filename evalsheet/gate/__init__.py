@@ -1,1 +1,1 @@
-"""The gate, which is a pure function of records, and the baseline that it compares with."""
+"""The gate: are the results fresh, what changed, what is the evidence, and is it accepted?"""

@@ -4,19 +4,21 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from evalsheet.gate.changes import classify
-from evalsheet.gate.costs import accepted_factor, costs_to_store, rise_to_store, with_own_tokens
+from evalsheet.gate.costs import costs_to_store, rise_to_store, with_own_tokens
 from evalsheet.gate.decision import Decision
+from evalsheet.gate.evidence import same_servers
 from evalsheet.gate.renames import find_renames, follow_renames, with_ids
 from evalsheet.metrics import with_totals
 from evalsheet.rules import PART
-from evalsheet.snapshots import AcceptedRise, Entry, Snapshot, changed_grading
+from evalsheet.snapshots import Entry, Snapshot, changed_grading
 from evalsheet.stats import Counts
 from evalsheet.store.baseline import entry_of, outcomes_json, rules_json, state_of
-from evalsheet.text import json_line, listed
+from evalsheet.text import digest, json_line, listed
 from evalsheet.types import Json, Outcome
 
 Acceptances = Mapping[str, Sequence[Json]]
-_BROAD_DROP, _COST = "the suite's drop", "the cost"  # among the parts of the setup
+# Among the parts of the setup.
+_BROAD_DROP, _COST, _SERVER = "the suite's drop", "the cost", "the server"
 
 
 def needs_no_reason(old: Entry | None, new: Entry | None) -> bool:
@@ -51,10 +53,16 @@ def _facts(entry: Entry) -> object:
 def _keeping_evidence(new: Entry, *earlier: Entry | None) -> Entry:
     """An earlier line stands while its test and outcome do, unless there are more runs now."""
     for old in earlier:
-        same_result = old and old.status == new.status and not new.test.edits_since(old.test)
-        if old and same_result and old.counts.runs >= new.counts.runs:
+        if old and old.status == new.status and not new.test.edits_since(old.test):
             same_line = _facts(old) == _facts(new)
-            new = old if same_line else replace(new, counts=old.counts)
+            record = old.record if same_line or old.status == "pass" else None
+            if old.counts.runs >= new.counts.runs:
+                new = (
+                    replace(old, record=new.record)
+                    if same_line
+                    else replace(new, counts=old.counts)
+                )
+            new = replace(new, record=record or new.record)
     return new
 
 
@@ -74,7 +82,9 @@ def _next_entry(found: Decision, name: str, own: Entry | None, reason: str) -> E
         new = old
     if any(damage.id == name for damage in found.damage):  # a reply column's damage is in `answer`
         return new
-    return _keeping_evidence(new, old, own)
+    kept = _keeping_evidence(new, old, own)
+    # A stored answer must get its stored verdict, or the gate would take the checks to be at fault.
+    return replace(kept, answer=new.answer) if found.grading else kept
 
 
 def accept(
@@ -100,25 +110,28 @@ def accept(
             entries[name] = with_own_tokens(name, new, own, costs, results)
         if reason and baseline.grading and not needs_no_reason(old, new):
             cases[name] = state_of(old), state_of(new)
+    # Results that were made elsewhere do not say where.
+    servers = results.servers or (own.servers if own.model == results.model else {})
     parts: dict[str, tuple[object, object]] = {}
     if reason and baseline.grading and not only:
         before, after = _setup(baseline), _setup(results)
         parts = {
             part: (before[part], after.get(part, "")) for part in changed_grading(before, after)
         }
-        if found.broad and baseline.accepted_subject != results.subject:
+        broad = found.evidence.below_control or found.evidence.below_record
+        if broad and baseline.accepted_subject != results.subject:
             parts[_BROAD_DROP] = "", results.subject
+        if baseline.servers and not same_servers(servers, baseline) and servers:
+            parts[_SERVER] = digest(baseline.servers)[:8], digest(servers)[:8]
         if found.cost_change and found.cost_change.is_over(max_cost_growth):
             parts[_COST] = rise_to_store(found.cost_change)
-    # Their lines say "pass", so the failure in the cache would otherwise block the next run.
-    excused = {n for n in found.excused if n in found.pairs or n in baseline.excused}
     return replace(
         own if only else results,
         entries=entries,
         metrics=with_totals(entries.values(), (own if only else results).metrics),
         served=own.served if only or not results.served else results.served,
         costs=costs,
-        excused=own.excused if only else sorted(excused),
+        servers=own.servers if only else servers,
         accepted=_with_reason(baseline.accepted, cases, reason),
         accepted_setup=_with_reason(baseline.accepted_setup, parts, reason),
     )
@@ -170,18 +183,23 @@ def honour(base: Snapshot, branch: Snapshot | None) -> Snapshot:
                 entries.pop(name, None)
                 if new:
                     entries[name] = latest if latest and state_of(latest) == state_of(new) else new
-    rises = []
+    rises, servers = [], base.servers
     for part, stored in branch.accepted_setup.items():
         for acceptance in _made_on_branch(stored, base.accepted_setup.get(part, ())):
             if part == _BROAD_DROP:
-                honoured.append((part, acceptance["reason"]))
                 subject = acceptance["new"]
             elif part == _COST:
-                honoured.append((part, acceptance["reason"]))
                 rises.append(acceptance)
+            elif part == _SERVER:
+                servers = branch.servers
             elif setup.get(part) == acceptance["old"]:
-                honoured.append((part, acceptance["reason"]))
                 setup[part] = acceptance["new"]
+            else:
+                continue
+            honoured.append((part, acceptance["reason"]))
+    for name in entries.keys() & branch.entries if subject else ():  # accepting renewed the records
+        if state_of(line := branch.entries[name]) == state_of(entries[name]) and line.record:
+            entries[name] = replace(entries[name], record=line.record)
     for name in entries.keys() & branch.entries if costs is branch.costs and costs else ():
         line = branch.entries[name]
         entries[name] = replace(entries[name], tokens=line.tokens, costs_id=line.costs_id)
@@ -201,13 +219,14 @@ def honour(base: Snapshot, branch: Snapshot | None) -> Snapshot:
         served=base.served if setup["model"] == base.model else branch.served,
         model=setup.pop("model"),
         grading=setup,
+        servers=servers,
         costs=costs,
         accepted={**base.accepted, **branch.accepted},
         accepted_setup={**base.accepted_setup, **branch.accepted_setup},
         original=base if honoured else None,
         honoured=list(dict.fromkeys(honoured)),
         accepted_subject=subject,
-        accepted_rise=AcceptedRise(accepted_factor(rises), branch) if rises else None,
+        accepted_rises=rises,
         cautions=[caution] if unexplained else [],
-        passing_on_branch={n for n, entry in branch.entries.items() if entry.status == "pass"},
+        branch=branch,
     )

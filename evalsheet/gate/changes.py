@@ -1,12 +1,9 @@
 """What happened to a case between two runs. Every command and report gets its answer here."""
 
-from collections.abc import Sequence
 from typing import Literal
 
-from evalsheet.models.providers import parse_spec
-from evalsheet.sheets.damage import Damage, find_damage
-from evalsheet.snapshots import Entry, Snapshot
-from evalsheet.types import NOT_GRADED, Case, Check
+from evalsheet.snapshots import Entry
+from evalsheet.types import NOT_GRADED, Check
 
 Change = Literal[
     "removed",  # or newly skipped
@@ -72,9 +69,3 @@ def classify(old: Entry | None, new: Entry | None) -> Change:
     if lost_checks(old, new):
         return "broke" if change == "broke" else "worse"
     return "gap" if new_rules_failed(old, new) else change
-
-
-def damage_since(baseline: Snapshot, cases: Sequence[Case]) -> list[Damage]:
-    """The cells that a spreadsheet has rewritten since the baseline was accepted."""
-    model = parse_spec(baseline.model)
-    return find_damage(baseline, cases, model.target if model.provider.kind == "column" else "")

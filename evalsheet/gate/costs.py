@@ -31,7 +31,7 @@ class CostChange(NamedTuple):
     before: float
     after: float
     cases: int
-    accepted: float = 0.0  # under --against, what the branch's reasons have raised `before` to
+    accepted: float = 0.0  # under --against, the cost that the branch accepted with a reason
     edited: bool = False  # no case is unchanged, so the edited ones were compared
 
     @property
@@ -63,7 +63,8 @@ class CostChange(NamedTuple):
 
 def _mean_cost(price: Sequence[float], tokens: Sequence[Sequence[float]]) -> float:
     """In USD for 1,000 replies."""
-    return math.fsum(price[0] * sent + price[1] * got for sent, got in tokens) / len(tokens) / 1000
+    costs = ((price[0] * sent + price[1] * got) * math.prod(tier) for sent, got, *tier in tokens)
+    return math.fsum(costs) / len(tokens) / 1000
 
 
 def _tokens_of(name: str, entry: Entry, costs: Costs) -> Sequence[float] | None:
@@ -102,34 +103,29 @@ def _change_since(baseline: Snapshot, results: Snapshot) -> CostChange | None:
     return change and change._replace(edited=True)
 
 
-def cost_change(baseline: Snapshot, results: Snapshot) -> CostChange | None:
-    """An accepted rise is a factor, so that it still holds once REF's own cost has moved.
+def cost_change(baseline: Snapshot, results: Snapshot, limit: float | None) -> CostChange | None:
+    """There is one ceiling: the baseline's cost, or the one that a reason replaced it with.
 
+    A reason counts only if it started from under the ceiling, so it lapses once REF gets cheaper.
     It covers no more than the branch's baseline holds, so a rise that was undone is used up.
     """
-    original, rise = baseline.original, baseline.accepted_rise
+    original, branch = baseline.original, baseline.branch
     change = _change_since(original if original and original.costs else baseline, results)
-    if not (change and rise and (own := _change_since(rise.baseline, results)) and own.after):
+    if not (change and branch and baseline.accepted_rises):
         return change
-    by_reasons = math.inf if math.isinf(rise.factor) else change.before * rise.factor
-    return change._replace(accepted=min(by_reasons, change.after * own.before / own.after))
+    accepted = 0.0
+    for rise in baseline.accepted_rises:
+        with suppress(ValueError):  # as after an edit by hand
+            if _growth(max(change.before, accepted), float(rise["old"])) <= (limit or 0):
+                accepted = float(rise["new"])
+    own = _change_since(branch, results)
+    held = change.after * own.before / own.after if own and own.after else 0.0
+    return change._replace(accepted=min(accepted, held))
 
 
 def rise_to_store(change: CostChange) -> tuple[str, str]:
     """The `old` and `new` of its acceptance."""
     return f"{change.before:.9g}", f"{change.after:.9g}"
-
-
-def accepted_factor(acceptances: Iterable[Json]) -> float:
-    """Rises multiply, less what was given back between one and the next. 1 accepts nothing."""
-    factor, reached = 1.0, 0.0
-    for acceptance in acceptances:
-        with suppress(ValueError):  # as after an edit by hand
-            old, new = float(acceptance["old"]), float(acceptance["new"])
-            if 0 < old < reached:
-                factor = max(1, factor * old / reached)
-            factor, reached = factor * max(1, 1 + _growth(old, new) / 100), new
-    return factor
 
 
 def repriced(baseline: Snapshot, prices: Mapping[str, Json] | None) -> Snapshot:

@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from evalsheet import hints
-from evalsheet.gate import counts
-from evalsheet.gate.changes import PAIRED, classify, damage_since
+from evalsheet.gate.changes import PAIRED, classify
 from evalsheet.gate.costs import cost_change
 from evalsheet.gate.decision import Decision
-from evalsheet.gate.evidence import Evidence, has_drifted, same_request
+from evalsheet.gate.evidence import Evidence, same_request
 from evalsheet.gate.expense import cost_notes, over_cost, over_p95, unknown_figures
 from evalsheet.gate.metrics import metric_changes, metrics_under
 from evalsheet.gate.notes import notes
@@ -15,6 +14,7 @@ from evalsheet.gate.renames import follow_renames
 from evalsheet.settings import Settings
 from evalsheet.snapshots import Snapshot, changed_grading
 from evalsheet.stats import SIGNIFICANT, Pair, drop_p_value, paired_difference, weighted_score
+from evalsheet.suite.inputs import damage_since
 from evalsheet.text import count, listed
 
 _ROUNDING = 1e-9
@@ -42,41 +42,30 @@ def _sort_cases(found: Decision) -> None:
     found.paired, found.gaps = found.named(*PAIRED), found.new_failing
 
 
-def _sort_drops(found: Decision, rules: Settings, evidence: Evidence | None) -> None:
+def _sort_drops(found: Decision, rules: Settings, evidence: Evidence) -> None:
     """Each drop is held against the change, or excused as flaky or as drift."""
     unchanged = same_request(found.results, found.baseline)
-    proven = evidence.comparison.dropped() if evidence and evidence.comparison else set()
     for name, change in found.changes.items():
-        if change not in ("broke", "worse") and name not in proven:
+        confirmed = name in evidence.confirmed
+        if change not in ("broke", "worse") and not confirmed:
             continue
-        new, pairs = found.results.entries[name], found.pairs.get(name)
-        drifted = has_drifted(pairs) if pairs else unchanged
-        blameless = rules.against or (unchanged and name in found.baseline.excused)
-        if new.is_critical or name in proven:
-            holds = True
-        elif drifted and blameless:
-            holds = False
-        elif evidence is None:
-            holds = True
-        elif pairs and name not in evidence.counted:
-            holds = False
-        else:
-            holds = not counts.is_flaky(name, found.baseline.entries[name], evidence.counted)
-        if drifted and (holds or pairs or blameless):
+        new, by_provider = (
+            found.results.entries[name],
+            unchanged and name not in found.baseline.regraded,
+        )
+        excused = name in evidence.excused or (by_provider and rules.against)
+        holds = confirmed or new.is_critical or not excused
+        if name in evidence.drifted or (by_provider and (holds or rules.against)):
             found.drift.append(name)
         elif not holds:
             found.flaky.append(name)
-        if holds and name in found.samples:
-            found.confirmed.append(name)
         if holds and change not in ("new", "gap"):
             (found.worse if change == "worse" else found.broke).append(name)
-        if (
-            holds
-            and pairs
-            and change in ("broke", "still passing")
-            and pairs.new + new.counts.passes
-        ):
-            found.unreliable.append(name)
+        if confirmed:
+            found.confirmed.append(name)
+            passes_at_times = evidence.samples[name].passes + new.counts.passes
+            if passes_at_times and change in ("broke", "still passing"):
+                found.unreliable.append(name)
 
 
 def _cases(names: list[str], happened: str) -> Iterator[str]:
@@ -150,7 +139,7 @@ def _dropped_cases(found: Decision, rules: Settings) -> Iterator[str]:
         return
     broke = [name for name in found.broke if name not in unreliable]
     yield from _cases(broke, "passed in the baseline and failed now")
-    yield from _cases(found.unreliable, "passed less often than with the old version")
+    yield from _cases(found.unreliable, "passed less often than before")
     yield from _cases(found.worse, "failed already, and now failed a check that had passed")
     of_rules = set(found.named("gap"))
     held = [name for name in found.gaps if name in confirmed or not rules.allow_new_failures]
@@ -161,39 +150,35 @@ def _dropped_cases(found: Decision, rules: Settings) -> Iterator[str]:
     yield from _cases([n for n in held if n in of_rules], f"failed a new rule{proof}")
 
 
-def _whole_suite(found: Decision, rules: Settings, evidence: Evidence | None) -> Iterator[str]:
+def _whole_suite(found: Decision, rules: Settings, evidence: Evidence) -> Iterator[str]:
     if rules.policy == "score":
         yield from _score_drops(found, rules)
-    by_counts = evidence is not None and evidence.comparison is None
     blameless = rules.against and same_request(found.results, found.baseline)
-    if (rules.policy == "significant" or by_counts) and not blameless:
-        drifted = set(found.drift).intersection(
-            found.drift if rules.against else found.baseline.excused
-        )
+    if rules.policy == "significant" and not blameless:
+        drifted = set(found.drift if rules.against else ())
         blamed = (name for name in found.paired if name not in drifted)
         p_value = drop_p_value(_counts(found.baseline, found.results, blamed))
-        if rules.policy == "significant" and p_value <= SIGNIFICANT:
+        if p_value <= SIGNIFICANT:
             yield f"the drop is beyond chance (p = {p_value:.2g}, one-sided)"
-        elif by_counts and p_value <= counts.SUITE_LEVEL:
-            yield f"the suite as a whole dropped beyond chance (p = {p_value:.2g}, one-sided)"
     accepted = found.baseline.accepted_subject
-    if found.broad and not (found.confirmed or (accepted and accepted == found.results.subject)):
+    is_accepted = accepted and accepted == found.results.subject
+    if evidence.below_control and not (found.confirmed or is_accepted):
         old, new, runs = map(sum, zip(*found.pairs.values(), strict=True))
         yield (
             f"the suite as a whole dropped: on the {count(len(found.pairs), 'case')} asked again, "
             f"the old version passed {old} of {runs} times and the new one {new}"
         )
+    elif evidence.below_record:
+        chance = f"p = {evidence.record_p_value:.2g}, one-sided"
+        yield f"the suite as a whole dropped below the baseline's record, beyond chance ({chance})"
 
 
 def decide(
-    results: Snapshot, baseline: Snapshot, rules: Settings, samples: counts.Samples | None = None
+    results: Snapshot, baseline: Snapshot, rules: Settings, samples: Evidence | None = None
 ) -> Decision:
     """Compare results with a baseline. `samples` is what `Gate.ask_again` returned."""
-    baseline = follow_renames(baseline, results)
-    evidence = samples if samples is None or isinstance(samples, Evidence) else Evidence(samples)
-    found = Decision(results, baseline, rules.policy, samples=samples or {})
-    if evidence and evidence.comparison:
-        found.pairs, found.broad = evidence.comparison.pairs, evidence.comparison.broad
+    baseline, evidence = follow_renames(baseline, results), samples or Evidence()
+    found = Decision(results, baseline, rules.policy, evidence)
     found.damage = damage_since(baseline, results.cases)
     found.grading = changed_grading(baseline.grading, results.grading)
     _sort_cases(found)
@@ -209,11 +194,11 @@ def decide(
     found.bars += _missed_bars(found, rules)
     found.blocks += _under_any_policy(found)
     if not found.errors:
-        found.cost_change = cost_change(baseline, results)
+        found.cost_change = cost_change(baseline, results, rules.max_cost_growth)
         found.cost_notes += cost_notes(found.cost_change, baseline, results, rules)
         if not rules.update:  # an update is how the baseline gets its cost
             found.unknown += unknown_figures(found.cost_change, results, rules)
         found.blocks += (*found.unknown, *over_cost(found.cost_change, baseline, results, rules))
         found.blocks += (*_dropped_cases(found, rules), *_whole_suite(found, rules, evidence))
-    found.notes += notes(found, rules, evidence)
+    found.notes += notes(found, rules)
     return found

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from evalsheet.gate.changes import Change
 from evalsheet.gate.control import Pairs
 from evalsheet.gate.costs import CostChange
-from evalsheet.gate.counts import Samples
+from evalsheet.gate.evidence import Evidence
 from evalsheet.metrics import MetricChange
 from evalsheet.sheets.damage import Damage
 from evalsheet.snapshots import Snapshot
+from evalsheet.stats import Counts
 from evalsheet.types import Json
 
 
@@ -19,6 +20,7 @@ class Decision:
     results: Snapshot
     baseline: Snapshot
     policy: str
+    evidence: Evidence
     changes: dict[str, Change] = field(default_factory=dict)  # by id
     blocks: list[str] = field(default_factory=list)  # why it is not GO
     notes: list[str] = field(default_factory=list)  # what the verdict does not cover
@@ -38,9 +40,6 @@ class Decision:
     confirmed: list[str] = field(default_factory=list)  # fresh samples showed the drop again
     grading: list[str] = field(default_factory=list)
     damage: list[Damage] = field(default_factory=list)
-    samples: Samples = field(default_factory=dict)  # of the new version
-    pairs: dict[str, Pairs] = field(default_factory=dict)  # of both
-    broad: bool = False  # the control showed a drop across the suite
     compared: int = 0  # how many cases the next two figures rest on
     p_value: float | None = None
     difference: tuple[float, float, float] | None = None  # mean, low and high, in points
@@ -59,6 +58,16 @@ class Decision:
     def verdict(self) -> str:
         """GO, BLOCK, or ERROR if a case could not be graded or a limit could not be checked."""
         return "ERROR" if self.errors or self.unknown else "BLOCK" if self.blocks else "GO"
+
+    @property
+    def samples(self) -> dict[str, Counts]:
+        """The new version's passes and runs, for each case that was asked again."""
+        return self.evidence.samples
+
+    @property
+    def pairs(self) -> dict[str, Pairs]:
+        """Those of both versions, for each case of which the old one was asked too."""
+        return self.evidence.pairs
 
     @property
     def reference(self) -> Snapshot:

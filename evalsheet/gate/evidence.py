@@ -1,18 +1,25 @@
-"""`--confirm`: which cases are asked again, and of which version."""
+"""Which cases are asked again, of which version, and what the answers excuse.
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Literal, NamedTuple
+A drop is excused only by evidence. The old version runs on today's machine, so it shares whatever
+is not in git, and its failures are evidence only where nothing else could have changed: at an API
+that is asked at the baseline's own server. Everywhere else it can show a drop but excuse none, and
+the baseline's record decides.
+"""
 
-from evalsheet.gate import control, counts
-from evalsheet.gate.changes import Change, classify, lost_checks, new_rules_failed
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Protocol
+
+from evalsheet.gate import control, record
+from evalsheet.gate.changes import PAIRED, classify, lost_checks, new_rules_failed
 from evalsheet.models.providers import parse_spec
 from evalsheet.settings import Settings
 from evalsheet.snapshots import Entry, Snapshot, changed_grading
 from evalsheet.stats import Counts
 from evalsheet.types import Check
 
-_WITNESSES = 8
 _IN_QUESTION = {"worse": lost_checks, "gap": new_rules_failed}
+_SECOND_LOOK = -1  # the number of a sample that picks suspects, and so is no evidence against them
 
 
 class Draw(NamedTuple):
@@ -23,32 +30,57 @@ class Draw(NamedTuple):
     number: int
 
 
-Ask = Callable[[Sequence[Draw]], Sequence[frozenset[Check]]]  # the checks that each did not pass
-
-
 class NoControl(Exception):
     """Why the old version cannot be asked."""
 
 
-class Evidence(dict[str, Counts]):
-    """The new version's fresh passes by case, and how they are to be read."""
+class Source(Protocol):
+    """Where fresh samples come from."""
 
-    def __init__(self, samples: counts.Samples | None = None) -> None:
-        super().__init__(samples or {})
-        self.counted = dict(self)  # those to compare with the baseline's counts
-        self.comparison: control.Comparison | None = None
-        self.no_control = ""
+    def failed_checks(self, draws: Sequence[Draw]) -> Sequence[frozenset[Check]]:
+        """The checks that each did not pass. Raises NoControl if the old side cannot be had."""
+
+    def old_server(self) -> str:
+        """As `Snapshot.servers` has it. Blank unless the old version is the baseline's API."""
+
+
+@dataclass
+class Evidence:
+    """What asking again found."""
+
+    samples: dict[str, Counts] = field(default_factory=dict)  # of the new version
+    pairs: dict[str, control.Pairs] = field(default_factory=dict)  # of both versions
+    confirmed: set[str] = field(default_factory=set)  # shown to have dropped
+    excused: set[str] = field(default_factory=set)
+    drifted: set[str] = field(default_factory=set)  # the provider fails them for both versions
+    below_control: bool = False  # the suite as a whole
+    record_p_value: float | None = None  # of the suite as a whole, if the record decides
+    no_control: str = ""  # why the old version was not asked
+
+    @property
+    def below_record(self) -> bool:
+        return self.record_p_value is not None and self.record_p_value <= record.SUITE_LEVEL
 
 
 def is_live(results: Snapshot) -> bool:
+    """Whether asking again could give another reply."""
     return not results.replayed and parse_spec(results.model).provider.makes_calls
 
 
+def is_application(snapshot: Snapshot) -> bool:
+    return parse_spec(snapshot.model).provider.is_application
+
+
+def same_servers(servers: dict[str, str], baseline: Snapshot) -> bool:
+    """A judge or embedder that only one side uses comes with a new or edited test instead."""
+    then = baseline.servers
+    return "model" in then and "model" in servers and then | servers == servers | then
+
+
 def same_request(results: Snapshot, baseline: Snapshot) -> bool:
-    """An API is sent what it was sent for the baseline, and its replies are graded alike."""
-    asks_an_api = is_live(results) and parse_spec(results.model).provider.is_api
+    """The same API is sent what it was sent for the baseline, and its replies are graded alike."""
     return (
-        asks_an_api
+        same_servers(results.servers, baseline)
         and results.version is not None
         and results.version == baseline.version
         and not (results.altered or changed_grading(baseline.grading, results.grading))
@@ -59,79 +91,119 @@ def _passes_less(old: Entry, new: Entry) -> bool:
     return new.counts.passes * old.counts.runs < old.counts.passes * new.counts.runs
 
 
-def _suspects(
-    results: Snapshot, baseline: Snapshot, changes: Mapping[str, Change], rules: Settings
-) -> Iterator[str]:
-    """A critical case is never excused, so it is not asked."""
-    gaps_allowed = rules.allow_new_failures or rules.policy != "cases"
-    for name, new in results.entries.items():
-        old, change = baseline.entries.get(name), changes[name]
-        if not new.is_critical and (
-            change in ("broke", "worse")
-            or (change == "still passing" and old and _passes_less(old, new))
-            or (change in ("new", "gap") and new.status == "fail" and gaps_allowed)
-        ):
-            yield name
-
-
-def has_drifted(got: control.Pairs) -> bool:
-    return got.old == got.new == 0
-
-
-class _Sampler:
-    def __init__(self, results: Snapshot, baseline: Snapshot, ask: Ask) -> None:
-        self._after, self._before, self._ask = results.entries, baseline.entries, ask
+class _Inquiry:
+    def __init__(self, results: Snapshot, baseline: Snapshot, source: Source) -> None:
+        self._after, self._before, self._source = results.entries, baseline.entries, source
         self.changes = {n: classify(self._before.get(n), new) for n, new in self._after.items()}
+        # No sample can excuse these, so none is paid for.
+        self._settled = {*baseline.regraded, *(n for n, e in self._after.items() if e.is_critical)}
+        self.dropped = self._open("broke", "worse")
+
+    def _open(self, *changes: str) -> list[str]:
+        return [n for n, was in self.changes.items() if was in changes and n not in self._settled]
+
+    def passing_less(self) -> list[str]:
+        passing = self._open("still passing")
+        return [name for name in passing if _passes_less(self._before[name], self._after[name])]
+
+    def gaps(self) -> list[str]:
+        return [name for name in self._open("new", "gap") if self._after[name].status == "fail"]
+
+    def second_look(self) -> list[str]:
+        """Noise that failed some cases may have passed a broken one, so steady ones are retried."""
+        records = {n: each for n, old in self._before.items() if (each := record.record_of(old))}
+        steady = {name for name, (passes, runs) in records.items() if passes == runs}
+        if not self.dropped or len(steady) == len(records):
+            return []
+        once = [n for n in self._open("still passing") if self._after[n].counts.runs == 1]
+        draws = [Draw("new", name, _SECOND_LOOK) for name in once if name in steady]
+        return [d.id for d, passed in zip(draws, self._passed(draws), strict=True) if not passed]
 
     def _passed(self, draws: Sequence[Draw]) -> Iterator[bool]:
         """For a case that got worse or fails a new rule, only the checks in question count."""
-        for draw, failed in zip(draws, self._ask(draws), strict=True):
+        for draw, failed in zip(draws, self._source.failed_checks(draws), strict=True):
             if in_question := _IN_QUESTION.get(self.changes[draw.id]):
                 failed &= in_question(self._before[draw.id], self._after[draw.id])
             yield not failed
 
-    def pairs(self, numbers: Mapping[str, int]) -> dict[str, tuple[bool, bool]]:
+    def ask_pairs(self, numbers: Mapping[str, int]) -> dict[str, tuple[bool, bool]]:
         draws = [Draw(side, *each) for each in numbers.items() for side in ("old", "new")]
         passed = self._passed(draws)
         return {name: (next(passed), next(passed)) for name in numbers}
 
-    def new(self, numbers: Mapping[str, range]) -> dict[str, int]:
+    def ask_new(self, numbers: Mapping[str, range]) -> dict[str, int]:
         passed = self._passed([Draw("new", n, each) for n in numbers for each in numbers[n]])
         return {name: sum(next(passed) for _ in each) for name, each in numbers.items()}
 
-    def require_working_control(self, found: control.Comparison, trusted: bool) -> None:
-        """A control that fails everything, such as a wrong URL, would excuse every break."""
-        if any(got.old for got in found.pairs.values()):
+    def ask_control(self, suspects: Sequence[str], found: Evidence) -> None:
+        try:
+            compared = control.compare(suspects, self.ask_pairs)
+        except NoControl as why:
+            found.no_control = str(why)
             return
-        steady = [n for n in self._after if self.changes[n] == "still passing"][:_WITNESSES]
-        if not any(next(self._passed([Draw("old", name, 0)])) for name in steady) and (
-            steady or not trusted
-        ):
-            raise NoControl("it passes none of the cases that it was asked")
+        found.pairs, found.below_control = compared.pairs, compared.broad
+        found.samples = {name: Counts(got.new, got.runs) for name, got in found.pairs.items()}
+        found.confirmed = compared.dropped()
+
+    def suite_p_value(self, without: Collection[str] = ()) -> float:
+        paired = (n for n, change in self.changes.items() if change in PAIRED and n not in without)
+        return record.suite_p_value((self._before[name], self._after[name]) for name in paired)
+
+    def ask_record(self, names: Sequence[str], found: Evidence, *, alone: bool = False) -> None:
+        """A case with no record is neither confirmed nor excused. `alone` is without the suite."""
+        records = {n: each for n in names if (each := record.record_of(self._before[n]))}
+        is_broad = records and not alone and self.suite_p_value() <= record.SUITE_LEVEL
+        certain = bool(found.confirmed or is_broad)
+        samples, dropped = record.compare(records, self.ask_new, blocks_anyway=certain)
+        # Both tests start from the same samples, so the longer series holds the shorter.
+        for name, got in samples.items():
+            found.samples[name] = max(got, found.samples.get(name, got), key=lambda c: c.runs)
+        found.confirmed |= dropped
+        found.excused |= records.keys() - dropped
 
 
-def gather(results: Snapshot, baseline: Snapshot, rules: Settings, ask: Ask) -> Evidence:
-    """`ask` raises NoControl if the old version is wanted and cannot be had."""
-    sampler, evidence = _Sampler(results, baseline, ask), Evidence()
-    suspects = list(_suspects(results, baseline, sampler.changes, rules))
-    dropped = [name for name in suspects if sampler.changes[name] in ("broke", "worse")]
+def gather(results: Snapshot, baseline: Snapshot, rules: Settings, source: Source) -> Evidence:
+    """Asks again for each case that dropped, until the evidence confirms or excuses it."""
+    inquiry, found = _Inquiry(results, baseline, source), Evidence()
+    before, dropped = baseline.entries, inquiry.dropped
     if same_request(results, baseline) and not rules.control:
         if rules.against:  # so the branch is not the cause, whatever the samples would say
-            return evidence
-        dropped = [name for name in dropped if name not in baseline.excused]
-        evidence.no_control = "it is the same as the new one" if dropped else ""
-    elif suspects:
-        try:
-            found = control.compare(suspects, sampler.pairs)
-            if dropped:
-                is_api = parse_spec(baseline.model).provider.is_api
-                sampler.require_working_control(found, trusted=is_api and not rules.control)
-        except NoControl as why:
-            evidence.no_control = str(why)
-        else:
-            evidence.comparison = found
-            evidence.update({name: Counts(got.new, got.runs) for name, got in found.pairs.items()})
-            dropped = [n for n in dropped if has_drifted(found.pairs[n]) and not rules.against]
-    evidence.counted = dict(counts.gather({n: baseline.entries[n] for n in dropped}, sampler.new))
-    evidence.update({n: got for n, got in evidence.counted.items() if n not in evidence})
-    return evidence
+            return found
+        inquiry.ask_record(dropped, found)
+        unrecorded = (name for name in dropped if not record.record_of(before[name]))
+        samples = record.look_for_a_pass(unrecorded, inquiry.ask_new)
+        found.samples |= samples
+        found.excused |= {name for name, got in samples.items() if got.passes}
+    else:
+        doubtful = inquiry.passing_less() + (
+            inquiry.second_look() if is_application(results) else []
+        )
+        gaps = inquiry.gaps() if rules.allow_new_failures or rules.policy != "cases" else []
+        inquiry.ask_control([*dropped, *doubtful, *gaps], found)
+        server = found.pairs and results.servers and source.old_server()
+        if server and same_servers({**results.servers, "model": server}, baseline):
+            found.drifted = {n for n in dropped if found.pairs[n].old == found.pairs[n].new == 0}
+            if not rules.against:  # then a provider's drift is worth knowing of too
+                inquiry.ask_record(sorted(found.drifted), found, alone=True)
+            found.excused |= set(dropped) - found.confirmed
+            return found
+        inquiry.ask_record([n for n in (*dropped, *doubtful) if n not in found.confirmed], found)
+    # A case that blocks by itself is left out, or it would be held against the others too.
+    blocking = {*dropped, *found.confirmed, *baseline.regraded} - found.excused
+    found.record_p_value = inquiry.suite_p_value(without=blocking)
+    return found
+
+
+def draws_for_records(names: Iterable[str]) -> list[Draw]:
+    """The run itself is not counted: it chose these cases, so it would flatter them."""
+    return [Draw("new", name, number) for name in names for number in range(record.RUNS)]
+
+
+def make_records(names: Sequence[str], baseline: Snapshot, source: Source) -> dict[str, Counts]:
+    """How often the checks that each case passes in the baseline pass again."""
+    draws, passes = draws_for_records(names), dict.fromkeys(names, 0)
+    for (_, name, _), failed in zip(draws, source.failed_checks(draws), strict=True):
+        if (entry := baseline.entries[name]).status != "pass":
+            failed &= {outcome.check for outcome in entry.all_outcomes if outcome.status == "pass"}
+        passes[name] += not failed
+    return {name: Counts(passes[name], record.RUNS) for name in names}

@@ -26,7 +26,8 @@ def over_cost(
     # With the same request, it is the provider whose replies grew, and not the branch.
     if change and change.is_over(limit) and not (rules.against and same_request(results, baseline)):
         beyond = f" over the {dollars(change.accepted)} that this branch's reasons cover"
-        beyond *= change.accepted > change.before
+        if change.accepted <= change.before:
+            beyond = ". This branch's reason was for another rise" * bool(baseline.accepted_rises)
         yield f"{change}, more than --max-cost-growth {limit:g}{beyond}"
     unchecked = baseline.costs and not (change or is_same_version(baseline, results))
     if rules.update and limit is not None and unchecked:

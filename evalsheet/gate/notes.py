@@ -3,38 +3,63 @@
 from collections.abc import Iterator
 
 from evalsheet import hints
-from evalsheet.gate import counts
+from evalsheet.gate import record
 from evalsheet.gate.decision import Decision
-from evalsheet.gate.evidence import Evidence, is_live
+from evalsheet.gate.evidence import is_application, is_live
 from evalsheet.settings import Settings
 from evalsheet.text import listed
 
 
-def _on_noise(found: Decision, rules: Settings, evidence: Evidence | None) -> Iterator[str]:
-    dropped = [name for name in found.broke + found.worse if name not in found.critical]
-    if evidence is None:
-        if dropped and found.blocks and is_live(found.results) and not rules.confirm:
-            yield (
-                "A live model's replies vary, so this may be noise. To find out, ask those cases "
-                f"again: {hints.command('regress', '--confirm')}"
-            )
-    elif evidence.no_control:
+def _on_main(*arguments: str) -> str:
+    update = hints.command("regress", "--update", *arguments, without=("against", "control"))
+    return f"on the main branch: {hints.command('run')} && {update}"
+
+
+def _on_the_record(found: Decision) -> Iterator[str]:
+    """Why drops block that the old version did not show to be the change's doing."""
+    before, evidence, pairs = found.baseline, found.evidence, found.pairs
+    held = [n for n in found.broke + found.worse if n not in {*found.critical, *before.regraded}]
+    if evidence.no_control:
+        yield f"The old version was not asked, because {evidence.no_control}."
+    shared = [name for name in held if name in pairs and 2 * pairs[name].old <= pairs[name].runs]
+    if shared or (pairs and evidence.below_record and not evidence.below_control):
+        old, causes = "version", "the baseline was made at another server, or with other headers"
+        if is_application(found.results):
+            old, causes = "code", "an index, a package, a variable, a server or the provider"
+        settle = _on_main('--reason "why"')
         yield (
-            f"The old version was not asked, because {evidence.no_control}. "
-            "So the baseline's counts decide."
+            f"The old {old} fails {listed(shared) or 'these cases'} too, so the cause may be "
+            f"outside git: {causes}. To accept that for every branch, run {settle}"
         )
-        if thin := [name for name in dropped if not counts.is_thick(found.baseline.entries[name])]:
-            yield (
-                f"The baseline has under {counts.BASELINE_RUNS} runs of {listed(thin)}, so no drop "
-                f"there counts as flaky. Record it with `evalsheet run --repeat "
-                f"{counts.BASELINE_RUNS}` and `evalsheet regress --update`."
-            )
+    unproven = (name for name in held if name not in {*found.confirmed, *found.drift})
+    if thin := [name for name in unproven if not record.record_of(before.entries[name])]:
+        yield (
+            f"The baseline has under {record.RUNS} runs of {listed(thin)}, too few to tell a drop "
+            f"from noise. To renew it, run {_on_main()}"
+        )
 
 
-def notes(found: Decision, rules: Settings, evidence: Evidence | None) -> Iterator[str]:
+def _on_noise(found: Decision, rules: Settings) -> Iterator[str]:
+    if regraded := [n for n in found.broke + found.worse if n in found.baseline.regraded]:
+        accept = hints.command("regress", "--update", '--reason "why"')
+        yield (
+            f"The baseline's own answer to {listed(regraded)} fails now, so a check has changed "
+            f"its verdict, as after an upgrade. If the check is right, accept that: {accept}"
+        )
+    if found.evidence.record_p_value is not None:
+        yield from _on_the_record(found)
+    unasked = not rules.confirm and {*found.broke, *found.worse} - {*found.critical, *regraded}
+    if unasked and found.blocks and is_live(found.results):
+        yield (
+            "A live model's replies vary, so this may be noise. To find out, ask those cases "
+            f"again: {hints.command('regress', '--confirm')}"
+        )
+
+
+def notes(found: Decision, rules: Settings) -> Iterator[str]:
     before, after = found.baseline, found.results
     yield from before.cautions
-    yield from _on_noise(found, rules, evidence)
+    yield from _on_noise(found, rules)
     if found.blocks and not rules.against and set(found.drift) - found.excused:
         yield (
             "A DRIFT case is not this change's doing. To gate only the change, name the commit "
@@ -53,15 +78,10 @@ def notes(found: Decision, rules: Settings, evidence: Evidence | None) -> Iterat
         yield f"Not protected, because flaky: {listed(found.flaky)}."
     if drifted := [name for name in found.drift if name in found.excused]:
         yield f"Failing, but not because of this change: {listed(drifted)}."
-        if rules.against and not rules.control:
-            yield (
-                "That assumes that the change is in git. The old version has today's variables, "
-                "packages and server, and none of the files that git ignores."
-            )
     if unscored := [name for name, entry in after.entries.items() if entry.status == "unscored"]:
         yield f"Not protected, because they have no check yet: {listed(unscored)}."
-    failing = set(found.gaps)
+    failing, own = set(found.gaps), before.branch.entries if before.branch else {}
     passing = [name for name in found.new if name not in failing] + found.fixed
-    unguarded = [name for name in passing if name not in before.passing_on_branch]
+    unguarded = [name for name in passing if name not in own or own[name].status != "pass"]
     if unguarded and not found.blocks:
         yield f"Not protected until `regress --update`, because new or fixed: {listed(unguarded)}."

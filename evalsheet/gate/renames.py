@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from evalsheet.gate.changes import damage_since
 from evalsheet.snapshots import Entry, Snapshot, Test
+from evalsheet.suite.inputs import damage_since
 
 
 def _question(test: Test) -> object:
@@ -42,7 +42,6 @@ def with_ids(baseline: Snapshot, renames: Mapping[str, str]) -> Snapshot:
     return replace(
         baseline,
         entries={now.get(name, name): entry for name, entry in baseline.entries.items()},
-        excused=[now.get(name, name) for name in baseline.excused],
         costs=costs and replace(costs, tokens={now.get(n, n): t for n, t in costs.tokens.items()}),
         accepted=accepted,
         renamed={name: was for name, was in {**renames, **stored_as}.items() if name != was},

@@ -10,7 +10,7 @@ from evalsheet.snapshots import Entry, test_of
 from evalsheet.store.baseline import entry_of, laid_out, parse_baseline, state_of
 from evalsheet.types import Case, Json
 
-_OF_THE_MODEL = ("model", "served", "replayed", "version")  # one run's, so they move together
+_OF_THE_MODEL = ("model", "served", "replayed", "version", "servers")  # one run's, so not split
 
 
 def _acceptances(lists: Three[list[Json]]) -> list[Json]:
@@ -50,6 +50,7 @@ def _line(name: str, stored: Three[Json | None], case: Case | None) -> tuple[Jso
             key=lambda side: (
                 _fits(side, case),
                 (side or {}).get("status") == "pass",
+                (side or {}).get("record", {}).get("passes", -1),
                 (side or {}).get("runs", 1),
             ),
         )
@@ -77,8 +78,6 @@ def _header(files: Three[Json], notes: list[str]) -> Json:
         ours, theirs = (parse_baseline(json.dumps(side)) for side in files[1:])
         side = files.theirs if is_dearer(theirs, ours) else files.ours
         header["costs"] = side.get("costs")
-    excused = {*files.ours.get("excused", ()), *files.theirs.get("excused", ())}
-    header["excused"] = sorted(excused) or None
     header["format"] = max(files.ours["format"], files.theirs["format"])
     header["grading"] = {n: part.merged for n, part in grading.items() if part.merged is not None}
     # A total cannot be merged. The next update makes it again.

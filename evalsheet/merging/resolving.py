@@ -8,6 +8,7 @@ from pathlib import Path
 from evalsheet import environment
 from evalsheet.errors import InputError, Problems
 from evalsheet.files import shown, state_folder, write_bytes
+from evalsheet.gate.freshness import fresh_inputs
 from evalsheet.merging.baseline import merge_baseline
 from evalsheet.merging.conflict import Conflict
 from evalsheet.merging.recordings import merge_recordings
@@ -20,7 +21,6 @@ from evalsheet.sheets.cases import find_sheet
 from evalsheet.sheets.git_traces import MARKER
 from evalsheet.store.baseline import FILE as BASELINE
 from evalsheet.store.results import SUMMARY, read_run
-from evalsheet.suite.freshness import fresh_inputs
 from evalsheet.suite.inputs import load_inputs
 from evalsheet.text import lf
 from evalsheet.types import Case, Json

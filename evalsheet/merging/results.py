@@ -11,13 +11,13 @@ from typing import NamedTuple, cast
 from evalsheet import environment
 from evalsheet.errors import InputError, Problems
 from evalsheet.files import write_text
+from evalsheet.gate.freshness import fresh_inputs
 from evalsheet.merging.conflict import Conflict
 from evalsheet.merging.three_way import Three, merged_order
 from evalsheet.settings import merge
 from evalsheet.store.results import CHECKS, RESULTS, SUMMARY, parse_run, write_run
 from evalsheet.suite import fingerprints
 from evalsheet.suite.committed import cases_at
-from evalsheet.suite.freshness import fresh_inputs
 from evalsheet.suite.inputs import load_inputs
 from evalsheet.suite.run_snapshot import add_metrics
 from evalsheet.suite.scoring import summarise
@@ -62,7 +62,7 @@ def _valid(folder: Path, keys: Json, out: str, run: Run, commit: str) -> _Valid 
     settings, stored = merge({}, summary["settings"]), cast(Json, summary["fingerprints"])
     with environment.of_suite(folder):
         inputs = load_inputs(folder, settings, Problems())
-    then = cases_at(folder, commit, settings) or ()
+    then = cases_at(folder, commit, settings)
     before, now = (
         cast(Json, fingerprints.of_run(each, keys, summary["test_columns"], {}, {}))
         for each in (replace(inputs, cases=then), inputs)
@@ -82,7 +82,7 @@ def _valid(folder: Path, keys: Json, out: str, run: Run, commit: str) -> _Valid 
 def _setup(summary: Summary) -> object:
     facts = cast(Json, summary)
     read = {k: v for k, v in facts["fingerprints"].items() if k not in ("results", "checks")}
-    return read, [facts.get(name) for name in (*_OF_THE_SETUP, "altered", "served")]
+    return read, [facts.get(name) for name in (*_OF_THE_SETUP, "altered", "rerouted", "served")]
 
 
 def _choose(base: _Row | None, rows: Sequence[_Row]) -> _Row:

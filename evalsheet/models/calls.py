@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal, Self
 from evalsheet import environment
 from evalsheet.errors import InputError
 from evalsheet.files import state_folder
-from evalsheet.imports import Sources
+from evalsheet.imports import Sources, Touch
 from evalsheet.models import connecting
 from evalsheet.models.adapters.column import column_model
 from evalsheet.models.adapters.fake import FakeModel
@@ -164,10 +164,10 @@ class Calls:
         model, _ = self._connected.get(role, (None, None))
         return dict(getattr(model, "imported", {}))
 
-    def opened_by(self, role: Role) -> set[str]:
-        """The working tree's files and folders that an old commit's function has read."""
+    def touched_by(self, role: Role) -> set[Touch]:
+        """The user's other files that it has used."""
         model, _ = self._connected.get(role, (None, None))
-        return set(getattr(model, "opened", ()))
+        return set(getattr(model, "touches", ()))
 
     def require_key(self, endpoint: Endpoint) -> None:
         if endpoint.provider.is_api and not self.settings.cluster:

@@ -8,14 +8,15 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
-from urllib.parse import unquote, unquote_plus, urlsplit
+from urllib.parse import parse_qsl, unquote, unquote_plus, urlsplit
 
 from evalsheet.errors import InputError
-from evalsheet.models.headers import parse_headers, shaping_values
+from evalsheet.models.headers import parse_headers, shapes_reply, shaping_values
 from evalsheet.models.providers import PROVIDERS, Provider, Spec, parse_spec, public_url
 from evalsheet.secrets import read_secret
 from evalsheet.settings import Settings
 from evalsheet.text import digest, suggest
+from evalsheet.types import Json
 
 _ROUTE = re.compile(r"/(chat/completions|responses|embeddings|(?<=/v1/)messages)$")
 _SHORTEST_HIDDEN = 6  # a shorter value, such as 1 or true, is part of many messages
@@ -58,8 +59,24 @@ class Endpoint:
     def identity(self) -> list[str]:
         """Which model this is, for the cache and the batch ledger. Their formats include it."""
         url = self.url.rstrip("/").removesuffix("/chat/completions")
-        headers = shaping_values(self.headers) if self.provider.is_api else []
-        return [self.provider.name, url, self.model, *([digest(headers)] if headers else [])]
+        routing = self._routing if self.provider.is_api else []
+        return [self.provider.name, url, self.model, *([digest(routing)] if routing else [])]
+
+    @property
+    def _routing(self) -> list[str]:
+        """What else may choose who answers: headers, and a cloud's region and project."""
+        inherited = os.environ.get(self.provider.headers_env, "").splitlines()
+        place = (os.environ.get(name, "") for name in self.provider.needs)
+        return [*shaping_values([*self.headers, *filter(str.strip, inherited)]), *place]
+
+    @property
+    def server(self) -> str:
+        """A fingerprint of where an API is asked, which a baseline may hold. Blank for the rest."""
+        if not self.provider.is_api:
+            return ""
+        query = parse_qsl(urlsplit(self.url).query)
+        routes = [pair for pair in query if pair[0] != "key" and shapes_reply(pair[0])]
+        return digest([self.provider.name, self.base_url, routes, self._routing])[:12]
 
     @property
     def base_url(self) -> str:
@@ -169,6 +186,14 @@ def _endpoint(
 def model_endpoint(folder: Path, settings: Settings) -> Endpoint:
     url, key_env = settings.base_url, settings.api_key_env
     return _endpoint(settings.model, "--model", url, key_env, settings.header, folder, settings)
+
+
+def filed_servers(model: str, keys: Json) -> dict[str, str]:
+    """The model's server by these keys of evalsheet.toml, if no flag or variable chose another."""
+    provider, name = parse_spec(model)
+    url, headers = keys.get("base_url") or provider.url, keys.get("header", ())
+    server = Endpoint(provider, name, Path(), url=url, headers=headers).server
+    return {"model": server} if server else {}
 
 
 def judge_endpoint(folder: Path, settings: Settings, baseline_judge: str = "") -> Endpoint:

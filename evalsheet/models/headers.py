@@ -9,16 +9,20 @@ from evalsheet.secrets import read_secret
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}|\$(\w+)")
 _CARRIES_SECRET = re.compile("auth|key|token|secret|cookie|password", re.IGNORECASE)
+_ONLY_AUTHENTICATES = re.compile(
+    r"(?i)(?:.*[-_])?(?:auth|authorization|token|secret|password"
+    r"|(?:access|api|auth|gateway|secret|subscription)[-_]?key)|(?:x-)?key"
+)
 _OF_THE_MESSAGE = ("content-length", "transfer-encoding")
 
 
 def shapes_reply(line: str) -> bool:
-    """A header may choose a route or a beta feature. One that holds a key says only who asks."""
-    return not _CARRIES_SECRET.search(line.partition(":")[0])
+    """Any header may choose a route or a model, unless its name says that it only signs in."""
+    return not _ONLY_AUTHENTICATES.fullmatch(line.partition(":")[0].strip())
 
 
 def shaping_values(lines: Sequence[str]) -> list[str]:
-    """What the cache's key is made from. A variable that is not set yet is no error here."""
+    """To be hashed, since they may be secret. A variable that is not set yet is no error here."""
     shaping = (line.strip() for line in lines if shapes_reply(line))
     return sorted(_VARIABLE.sub(lambda m: os.environ.get(m[1] or m[2], ""), s) for s in shaping)
 
@@ -38,7 +42,7 @@ def parse_headers(lines: Sequence[str]) -> dict[str, str]:
             raise InputError("--header must be one line of ASCII, as 'X-Api-Key: ${MY_KEY}'.")
         if match[1].lower() in _OF_THE_MESSAGE:
             raise InputError(f"--header {match[1]}: it is set for each request. Remove it.")
-        if not shapes_reply(line) and not _VARIABLE.search(match[2]):
+        if _CARRIES_SECRET.search(match[1]) and not _VARIABLE.search(match[2]):
             raise InputError(
                 f"--header {match[1]}: take the secret from the environment. "
                 f"Write '{match[1]}: ${{MY_KEY}}', in single quotes so that the shell leaves it."

@@ -22,6 +22,7 @@ class Provider:
     batches: str = ""  # the same, for its batch API
     url: str = ""
     url_env: str = ""
+    headers_env: str = ""  # a variable with header lines, which its SDK adds to every request
     added_path: str = ""  # what its SDK puts between the base URL and every route
     host_env: str = ""  # a variable with only HOST[:PORT], which replaces those of `url`
     key_envs: tuple[str, ...] = ()
@@ -78,6 +79,7 @@ _TABLE = (
         batches="batches.anthropic_batches.AnthropicBatches",
         url="https://api.anthropic.com",
         url_env="ANTHROPIC_BASE_URL",
+        headers_env="ANTHROPIC_CUSTOM_HEADERS",
         added_path="/v1",
         key_envs=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
         price_id="anthropic",
@@ -92,6 +94,7 @@ _TABLE = (
         batches="batches.openai_batches.OpenAIBatches",
         url="https://api.openai.com/v1",
         url_env="OPENAI_BASE_URL",
+        headers_env="OPENAI_CUSTOM_HEADERS",
         key_envs=("OPENAI_API_KEY",),
         price_id="openai",
         judge="gpt-6-luna",
@@ -127,6 +130,7 @@ _TABLE = (
         "api",
         adapter="adapters.azure.AzureModel",
         url_env="AZURE_OPENAI_ENDPOINT",
+        headers_env="OPENAI_CUSTOM_HEADERS",
         key_envs=("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"),
         price_id="azure",
         credential_module="azure.identity",
@@ -137,6 +141,7 @@ _TABLE = (
         "api",
         adapter="adapters.claude_clouds.BedrockModel",
         url_env="ANTHROPIC_BEDROCK_BASE_URL",
+        headers_env="ANTHROPIC_CUSTOM_HEADERS",
         key_envs=("AWS_BEARER_TOKEN_BEDROCK",),
         price_id="aws",
         credential_module="boto3",
@@ -150,6 +155,7 @@ _TABLE = (
         "api",
         adapter="adapters.claude_clouds.VertexModel",
         url_env="ANTHROPIC_VERTEX_BASE_URL",
+        headers_env="ANTHROPIC_CUSTOM_HEADERS",
         key_envs=("CLOUDSDK_AUTH_ACCESS_TOKEN",),
         price_id="google",
         credential_module="google.auth",

@@ -110,10 +110,16 @@ class Findings:
         return old if same_question and old.is_graded else None
 
     def asked_again(self, name: str) -> str:
-        if self.decision and (pairs := self.decision.pairs.get(name)):
-            return f"passed {pairs.new} of {pairs.runs}, and the old version {pairs.old}"
-        again = self.decision and self.decision.samples.get(name)
-        return f"passed {again.passes} of {again.runs}" if again else ""
+        if not (self.decision and (again := self.decision.samples.get(name))):
+            return ""
+        said = f"passed {again.passes} of {again.runs}"
+        if pairs := self.decision.pairs.get(name):
+            said += f", and the old version {pairs.old}" + f" of {pairs.runs}" * (
+                pairs.runs != again.runs
+            )
+        if (old := self.decision.baseline.entries.get(name)) and old.record:
+            said += f"; its record is {old.record.passes} of {old.record.runs}"
+        return said
 
     def lost(self, name: str) -> str:
         """Which checks of a case that got worse had passed."""

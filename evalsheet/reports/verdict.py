@@ -74,9 +74,9 @@ def _other_changes(decision: Decision) -> Iterator[str]:
     yield from (f"DAMAGE  {damage}" for damage in decision.damage[:50])
 
     def with_samples(name: str) -> str:
-        if pairs := decision.pairs.get(name):
-            return f"{name} (new {pairs.new}/{pairs.runs}, old {pairs.old}/{pairs.runs})"
         again = decision.samples.get(name)
+        if again and (pairs := decision.pairs.get(name)):
+            return f"{name} (new {again.passes}/{again.runs}, old {pairs.old}/{pairs.runs})"
         return f"{name} (asked again: {again.passes}/{again.runs})" if again else name
 
     for label, names in (

@@ -18,8 +18,9 @@ from evalsheet.store.shapes import conforms
 from evalsheet.text import json_line
 from evalsheet.types import NOT_GRADED, Check, Costs, Json, Outcome, Rule
 
-# Format 1 has no version, served, costs, outcomes, values, labels or rules, and is read as it is.
-FORMAT = 2
+# Older formats only lack keys, and are read as they are. Format 2 has no servers or records, and
+# format 1 no version, served, costs, outcomes, values, labels or rules either.
+FORMAT = 3
 FILE = "baseline.json"
 _ALWAYS = ("assertions.py", "extract")  # a part of the grading that is absent is never compared
 _SOME_RULE = Rule("", "")  # a line holds the check of a rule, and not which rule it was
@@ -126,9 +127,17 @@ def entry_of(line: Json, rules: Collection[str] = ()) -> Entry:
         raise ValueError("a case that passed has too few passes")
     answer = _typed(line.get("answer", ""), str)
     outcomes = _outcomes(line, checks), _rule_outcomes(line)
-    tokens = _in_and_out(line["tokens"]) if "tokens" in line else None
-    costs_id = _typed(line.get("costs_id", ""), str)
-    return Entry(test, status, Counts(passes, runs), answer, *outcomes, rules, tokens, costs_id)
+    tokens = _amounts(line["tokens"], most=3) if "tokens" in line else None
+    costs = tokens, _typed(line.get("costs_id", ""), str)
+    record = _record(line["record"]) if "record" in line else None
+    return Entry(test, status, Counts(passes, runs), answer, *outcomes, rules, *costs, record)
+
+
+def _record(stored: Json) -> Counts:
+    record = Counts(_typed(stored["passes"], int), _typed(stored["runs"], int))
+    if not 0 <= record.passes <= record.runs > 0:
+        raise ValueError("its record is impossible")
+    return record
 
 
 def _version(stored: Json | None) -> Version | None:
@@ -141,17 +150,17 @@ def _version(stored: Json | None) -> Version | None:
     return Version(_typed(stored["model"], str), prompt, system, tools, settings, flags)
 
 
-def _in_and_out(stored: Any) -> list[float]:
-    if not (conforms(stored, list[float]) and len(stored) == 2 and min(stored) >= 0):
+def _amounts(stored: Any, most: int = 2) -> list[float]:
+    if not (conforms(stored, list[float]) and 2 <= len(stored) <= most and min(stored) >= 0):
         raise ValueError("a price or a count of tokens is impossible")
     return list(stored)
 
 
 def _costs(stored: Json) -> Costs:
-    tokens = {name: _in_and_out(each) for name, each in stored["tokens"].items()}
+    tokens = {name: _amounts(each, most=3) for name, each in stored["tokens"].items()}
     return Costs(
         _typed(stored["model"], str),
-        _in_and_out(stored["price"]),
+        _amounts(stored["price"]),
         tokens,
         _typed(stored["id"], str),
     )
@@ -209,8 +218,8 @@ def parse_baseline(text: str, place: str = FILE) -> Snapshot:
             | {k: {"mean": float(v["mean"]), "n": int(v["n"])} for k, v in data["metrics"].items()},
             _version(data.get("version")),
             [_typed(name, str) for name in _typed(data.get("served", []), list)],
+            {role: _typed(server, str) for role, server in data.get("servers", {}).items()},
             _costs(data["costs"]) if "costs" in data else None,
-            excused=[_typed(name, str) for name in _typed(data.get("excused", []), list)],
             accepted=accepted,
             accepted_setup={k: _acceptances(v, of_case=False) for k, v in data["accepted"].items()},
         )
@@ -239,6 +248,8 @@ def _line(baseline: Snapshot, name: str) -> Json:
         line["answer"] = entry.answer
         if entry.counts.runs > 1:
             line |= entry.counts._asdict()
+    if entry and entry.record:
+        line["record"] = entry.record._asdict()
     if entry and entry.tokens:
         line |= {"tokens": entry.tokens, "costs_id": entry.costs_id}
     if baseline.accepted.get(name):
@@ -256,8 +267,8 @@ def _lines(baseline: Snapshot) -> Iterator[str]:
         **({"served": list(baseline.served)} if baseline.served else {}),
         "replayed": baseline.replayed,
         **({"version": version} if version else {}),
+        **({"servers": baseline.servers} if baseline.servers else {}),
         **({"costs": _costs_json(baseline.costs)} if baseline.costs else {}),
-        **({"excused": list(baseline.excused)} if baseline.excused else {}),
         "judge_replayed": baseline.judge_replayed,
         "grading": baseline.grading,
         "metrics": {

@@ -152,6 +152,10 @@ class Store:
         return self._turns.setdefault(key, threading.Lock())
 
     def get(self, key: str) -> Reply | None:
+        stored = self.get_text(key)
+        return None if stored is None else _decode(stored)
+
+    def get_text(self, key: str) -> str | None:
         with self._lock:
             stored = self._unsaved.get(key)
             if stored is None and self._db:
@@ -161,10 +165,12 @@ class Store:
                 except sqlite3.Error as error:
                     if not self._replace_if_damaged(error):
                         log.warning(f"The cache {shown(self._path)} cannot be read ({error}).")
-        return None if stored is None else _decode(stored)
+        return stored
 
     def put(self, key: str, reply: Reply) -> None:
-        stored = _encode(reply)
+        self.put_text(key, _encode(reply))
+
+    def put_text(self, key: str, stored: str) -> None:
         with self._lock:
             try:
                 if self._db and self._writable:
@@ -176,12 +182,18 @@ class Store:
             self._unsaved[key] = stored
 
     def remove(self, keys: Iterable[str]) -> None:
+        self._delete("key = ?", keys)
+
+    def remove_all(self, prefix: str) -> None:
+        self._delete("key GLOB ?", [f"{prefix}*"])
+
+    def _delete(self, condition: str, keys: Iterable[str]) -> None:
         with self._lock:
             try:
                 if self._db and self._writable:
                     with self._db:
                         self._db.execute("BEGIN")
-                        self._db.executemany("DELETE FROM replies WHERE key = ?", zip(keys))
+                        self._db.executemany(f"DELETE FROM replies WHERE {condition}", zip(keys))
             except sqlite3.Error as error:
                 if not self._replace_if_damaged(error):
                     self._cannot_write(error)

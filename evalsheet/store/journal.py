@@ -134,7 +134,7 @@ class Journal:
         self._marker = folder / ".evalsheet" / "runs" / f"{name}.json"
         self._calls = self._marker.with_name(f"{name}.jsonl")
         self._started = self._marker.with_name(f"{name}.started")
-        self.samples = self._marker.with_name(f"{name}.samples")
+        self.last_gate = self._marker.with_name(f"{name}.samples")
 
     def _write(self, path: Path, text: str | Iterable[str]) -> None:
         state_folder(self._folder)
@@ -157,24 +157,22 @@ class Journal:
         run: Run,
         flags: Mapping[str, object],
         attempts: Iterable[Attempt],
-        outside: Mapping[str, str],
+        local: Json,
         expense: Expense,
     ) -> None:
-        """`outside` has the fingerprints of imported files that the repository does not hold."""
+        """`local` has what is true only of this checkout: its servers, and files not in git."""
 
         def line(attempt: Attempt) -> str:
             cells = cells_of(attempt.job.case, run.summary["test_columns"])
             return json_line(attempt_json(attempt) | ({"cells": cells} if cells else {})) + "\n"
 
         with suppress(OSError):
-            self.samples.unlink()
+            self.last_gate.unlink()
         self._write(self._calls, map(line, attempts))
         # A URL's query may hold a secret, so such a flag is recorded as lost.
         kept = {n: None if n in _URL_FLAGS and "?" in str(v) else v for n, v in flags.items()}
         marker = {"format": FORMAT, "finished": True, "summary": digest(run.summary), "flags": kept}
-        self._write(
-            self._marker, json.dumps(marker | {"outside": outside, "expense": vars(expense)})
-        )
+        self._write(self._marker, json.dumps(marker | local | {"expense": vars(expense)}))
         with suppress(OSError):
             self._started.unlink()
 
@@ -209,13 +207,13 @@ class Journal:
         """Whether these results were made in this checkout, by a release after the first."""
         return self.flags_of(run) is not None and "outside" in self._read_marker()
 
-    def outside_files(self, run: Run) -> dict[str, str]:
-        return {} if self.flags_of(run) is None else self._read_marker().get("outside", {})
+    def local_facts(self, run: Run) -> Json:
+        """What `finish` was given as `local`. Empty if these results were made elsewhere."""
+        return {} if self.flags_of(run) is None else self._read_marker()
 
     def expense_of(self, run: Run) -> Expense:
         """It is kept here because tokens and times vary where the tracked answers do not."""
-        stored = self._read_marker().get("expense", {}) if self.flags_of(run) is not None else {}
-        return Expense(**stored)
+        return Expense(**self.local_facts(run).get("expense", {}))
 
     def attempts_of(self, run: Run) -> Iterator[Attempt]:
         """Nothing, if these results were not made in this checkout."""

@@ -1,58 +1,50 @@
-"""The fresh samples of `--confirm`, kept beside a run's journal so that none is asked for twice."""
+"""The gate's fresh samples, kept in the cache so that none is paid for twice."""
 
 import json
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from evalsheet.text import digest, json_line
+from evalsheet.errors import NoVerdict
+from evalsheet.files import write_text
+from evalsheet.store.cache import Store
+from evalsheet.text import digest
 from evalsheet.types import Check, Json, Run
 
-FORMAT = 1
-Key = tuple[str, str, int]  # a fingerprint of the version that was asked, the case, and a number
+FORMAT = 2
+_PREFIX = f"sample {FORMAT} "  # no reply's key starts like this
 
 
-class Samples:
-    """One JSON object a line, added as they come. The next run deletes the file."""
+def read_sample(store: Store, key: object) -> frozenset[Check] | None:
+    """The checks that the sample did not pass. None if there is no such sample."""
+    with suppress(ValueError, TypeError):
+        stored = json.loads(store.get_text(_PREFIX + digest(key)) or "")
+        return frozenset(Check(*check) for check in stored)
+    return None
+
+
+def keep_sample(store: Store, key: object, failed: Iterable[Check]) -> None:
+    checks = [[check.kind, check.expected, check.field] for check in failed]
+    store.put_text(_PREFIX + digest(key), json.dumps(checks))
+
+
+def forget_samples(store: Store) -> None:
+    store.remove_all(_PREFIX)
+
+
+class LastGate:
+    """How the gate last asked again for one run, so that a report or an update can do the same."""
 
     def __init__(self, path: Path, run: Run) -> None:
         self._path, self._head = path, {"format": FORMAT, "summary": digest(run.summary)}
-        self.failed: dict[Key, frozenset[Check]] = {}  # the checks that each did not pass
-        self.unavailable: dict[str, str] = {}  # each old version that could not be asked, and why
-        self.flags: Json | None = None  # of the last --confirm that reached a verdict
-        self._begun = False
-        damage = (ValueError, LookupError, TypeError)
-        with suppress(OSError, *damage), path.open(encoding="utf-8") as file:
-            self._begun = json.loads(file.readline()) == self._head
-            for text in file if self._begun else ():
-                with suppress(*damage):  # a line that a kill cut short
-                    self._take(json.loads(text))
+        self.flags: Json | None = None  # of the last gate that reached a verdict
+        self.no_control: dict[str, str] = {}  # each old version that could not be asked, and why
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            stored = json.loads(path.read_bytes())
+            if stored["of"] == self._head:
+                self.flags, self.no_control = stored["flags"], dict(stored["no_control"])
 
-    def _take(self, line: Json) -> None:
-        if "failed" in line:
-            key = line["version"], line["id"], line["number"]
-            self.failed[key] = frozenset(Check(*check) for check in line["failed"])
-        elif "unavailable" in line:
-            self.unavailable[line["version"]] = line["unavailable"]
-        else:
-            self.flags = dict(line["flags"])
-
-    def _add(self, line: Json) -> None:
-        self._take(line)
-        with (
-            suppress(OSError),
-            self._path.open("a" if self._begun else "w", encoding="utf-8") as file,
-        ):
-            file.write(("" if self._begun else json_line(self._head)) + "\n" + json_line(line))
-            self._begun = True
-
-    def add(self, key: Key, failed: Iterable[Check]) -> None:
-        checks = [[check.kind, check.expected, check.field] for check in failed]
-        self._add({"version": key[0], "id": key[1], "number": key[2], "failed": checks})
-
-    def add_unavailable(self, version: str, why: str) -> None:
-        self._add({"version": version, "unavailable": why})
-
-    def finish(self, flags: Json) -> None:
-        if flags != self.flags:
-            self._add({"flags": flags})
+    def save(self) -> None:
+        with suppress(NoVerdict):
+            facts = {"of": self._head, "flags": self.flags, "no_control": self.no_control}
+            write_text(self._path, json.dumps(facts))

@@ -11,13 +11,11 @@ from pathlib import Path
 
 from evalsheet import environment
 from evalsheet.callables import Inspected
-from evalsheet.errors import InputError
 from evalsheet.files import shown
 from evalsheet.imports import watching_imports
 from evalsheet.models.adapters.in_process import offering
 from evalsheet.models.providers import CALLABLE, Spec
 from evalsheet.store.journal import Journal
-from evalsheet.suite.last_run import LastRun
 from evalsheet.suite.running import Suite
 from evalsheet.suite.scripts import starter_run
 from evalsheet.suite.setup import set_up
@@ -60,22 +58,8 @@ def run_callable(folder: Path, model: Inspected, flags: Mapping[str, object]) ->
     return run
 
 
-def callable_of(last: LastRun) -> Inspected | None:
+def callable_of(folder: Path, out: str, run: Run) -> Inspected | None:
     """The callable that made these results, if this process did."""
-    model, written_at = _latest.get((last.folder / last.settings.out).resolve(), (None, None))
-    is_same_run = written_at == Journal(last.folder, last.settings.out).written_at
-    return model if is_same_run and last.run_flags is not None else None
-
-
-def require_fresh(last: LastRun) -> list[str]:
-    """`fresh_inputs` has checked the callable's files. Gives a note if its code is not in any."""
-    if not last.run.summary.get("in_memory"):
-        return []
-    name = last.run.summary["model"]
-    if callable_of(last) or last.settings.update or last.settings.committed:
-        return [f"These results are of {name} as it was in memory. A change since is not seen."]
-    raise InputError(
-        f"These results may be stale: {name} was only in the memory of another Python process, "
-        "such as a notebook. Call evalsheet.regress() there, or pass --committed to gate the "
-        "results as they are."
-    )
+    model, written_at = _latest.get((folder / out).resolve(), (None, None))
+    journal = Journal(folder, out)
+    return model if written_at == journal.written_at and journal.flags_of(run) is not None else None

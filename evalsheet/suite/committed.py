@@ -2,13 +2,12 @@
 
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from evalsheet import git
-from evalsheet.errors import InputError
+from evalsheet.errors import Problems
 from evalsheet.settings import Settings
 from evalsheet.sheets.attachments import read_attachment
 from evalsheet.sheets.cases import REQUIRED, CaseReader, require_columns
@@ -35,7 +34,7 @@ def _files_at(folder: Path, commit: str, place: str, scratch: str) -> FileReader
     def read(name: str) -> Attachment:
         if (place == "." and name not in changed()) or name.startswith(("/", "..")):
             return read_attachment(folder, name)
-        if (content := git.read_bytes_at(folder, commit, f"{place}/{name}")) is None:
+        if (content := git.checked_out(folder, commit, f"{place}/{name}")) is None:
             return read_attachment(folder, name)
         (copy := Path(scratch, f"file{Path(name).suffix}")).write_bytes(content)
         return replace(read_attachment(copy.parent, copy.name), name=name)
@@ -43,16 +42,14 @@ def _files_at(folder: Path, commit: str, place: str, scratch: str) -> FileReader
     return read
 
 
-def cases_at(
-    folder: Path, commit: str, settings: Settings, place: str = "."
-) -> Sequence[Case] | None:
-    """None if that commit has no sheet that can be read."""
+def cases_at(folder: Path, commit: str, settings: Settings, place: str = ".") -> Sequence[Case]:
+    """Empty if that commit has no sheet. Raises InputError if its sheet cannot be read."""
     for name in [settings.tests] if settings.tests else ["tests.csv", "tests.xlsx"]:
-        with tempfile.TemporaryDirectory() as scratch, suppress(InputError):
-            if (content := git.read_bytes_at(folder, commit, f"{place}/{name}")) is not None:
-                (copy := Path(scratch, Path(name).name)).write_bytes(content)
-                require_columns(table := read_table(copy, REQUIRED, settings.encoding))
-                return CaseReader(
-                    table, _canonical, _files_at(folder, commit, place, scratch)
-                ).read()
-    return None
+        if (content := git.checked_out(folder, commit, f"{place}/{name}")) is None:
+            continue
+        with tempfile.TemporaryDirectory() as scratch:
+            (copy := Path(scratch, Path(name).name)).write_bytes(content)
+            require_columns(table := read_table(copy, REQUIRED, settings.encoding))
+            Problems(table.problems).raise_if_any()
+            return CaseReader(table, _canonical, _files_at(folder, commit, place, scratch)).read()
+    return ()

@@ -6,12 +6,22 @@ from collections.abc import Sequence
 from evalsheet.models.prices import Price
 from evalsheet.stats import percentile
 from evalsheet.store.results import plain_number
-from evalsheet.types import Attempt, Expense, Usage
+from evalsheet.types import Attempt, Expense, Reply, Usage
 
 
-def _means(usages: Sequence[Usage]) -> list[float]:
+def _list_cost(reply: Reply, price: Price) -> float:
+    """Each request is priced alone, since its own length decides its tier."""
+    usages = reply.step_usages or filter(None, [reply.usage])
+    return math.fsum(price(Usage(usage.input, usage.output)) for usage in usages)
+
+
+def _tokens(replies: Sequence[Reply], price: Price, rates: Sequence[float]) -> list[float]:
+    """One case's entry in `Costs.tokens`."""
+    usages = [reply.usage for reply in replies if reply.usage]
     totals = sum(usage.input for usage in usages), sum(usage.output for usage in usages)
-    return [plain_number(round(total / len(usages), 1)) for total in totals]
+    flat = (totals[0] * rates[0] + totals[1] * rates[1]) / 1e6
+    tier = round(math.fsum(_list_cost(reply, price) for reply in replies) / flat, 4) if flat else 1
+    return [plain_number(round(total / len(usages), 1)) for total in totals] + [tier] * (tier != 1)
 
 
 def expense_of(attempts: Sequence[Attempt], price: Price | None) -> Expense:
@@ -25,11 +35,10 @@ def expense_of(attempts: Sequence[Attempt], price: Price | None) -> Expense:
     if price is None:
         return Expense(p95_seconds=p95)
     rates = [round(1000 * price(usage), 6) for usage in (Usage(1000, 0), Usage(0, 1000))]
-    used = [(name, Usage(r.usage.input, r.usage.output)) for name, r in replies if r.usage]
-    if not used or len(used) < len(replies):
+    if not replies or not all(reply.usage for _, reply in replies):
         return Expense(None, p95, rates)
-    by_case: dict[str, list[Usage]] = {}
-    for name, usage in used:
-        by_case.setdefault(name, []).append(usage)
-    total = round(math.fsum(price(usage) for _, usage in used), 10)
-    return Expense(total, p95, rates, {name: _means(each) for name, each in by_case.items()})
+    by_case: dict[str, list[Reply]] = {}
+    for name, reply in replies:
+        by_case.setdefault(name, []).append(reply)
+    total = round(math.fsum(_list_cost(reply, price) for _, reply in replies), 10)
+    return Expense(total, p95, rates, {n: _tokens(r, price, rates) for n, r in by_case.items()})

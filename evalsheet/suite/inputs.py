@@ -23,7 +23,9 @@ from evalsheet.rules import Rules
 from evalsheet.settings import Settings
 from evalsheet.sheets.attachments import read_attachment
 from evalsheet.sheets.cases import REQUIRED, BadCheck, CaseReader, find_sheet, require_columns
+from evalsheet.sheets.damage import Damage, find_damage
 from evalsheet.sheets.table import Table, read_table
+from evalsheet.snapshots import Snapshot
 from evalsheet.template import Template
 from evalsheet.text import listed, nfc, quoted
 from evalsheet.types import Case, Check, Json
@@ -130,3 +132,9 @@ def load_inputs(folder: Path, settings: Settings, problems: Problems) -> Inputs:
         grader.columns_read.add("category")
     parts = (prompt, system, tools, grader, judge, schema, reader.rules)
     return Inputs(folder, settings, sheet, table, cases, *parts)
+
+
+def damage_since(baseline: Snapshot, cases: Sequence[Case]) -> list[Damage]:
+    """The cells that a spreadsheet has rewritten since the baseline was accepted."""
+    model = parse_spec(baseline.model)
+    return find_damage(baseline, cases, model.target if model.provider.kind == "column" else "")

@@ -1,4 +1,4 @@
-"""Fingerprints of the code that a run really imported, which reading its source cannot foresee.
+"""Fingerprints of the files that a run really imported or read, which its source does not show.
 
 They stand beside those of `fingerprints.py`, which must stay as they are for stored baselines.
 """
@@ -14,16 +14,20 @@ from evalsheet.imports import Sources
 from evalsheet.models.calls import Calls
 from evalsheet.models.providers import parse_spec
 from evalsheet.sources import covered_files, source_fingerprint
+from evalsheet.suite import watching
 from evalsheet.suite.fingerprints import function_and_roots
 from evalsheet.suite.inputs import Inputs
+from evalsheet.types import Fingerprints, Json
 
-_GRADING = "code:"  # before a file's name, among the parts of the grading
+_CODE, _DATA = "code:", "file:"  # before a file's name, among the parts of the grading
 
 
 class Loaded(NamedTuple):
     models: dict[str, str]  # a change makes the results stale
     grading: dict[str, str]  # and is also a change of grading
     outside: dict[str, str]  # not in the repository, so only this checkout knows of them
+    read: dict[str, str]  # the data files of `models`
+    ignored: dict[str, str]  # data files and folders that git does not hold, known only here too
 
 
 def _reads_docstrings(source: bytes) -> bool:
@@ -68,19 +72,43 @@ def of_run(inputs: Inputs, calls: Calls, assertions: Sources, runner: Sources) -
         paths = sources.keys() - outside.keys()
         return sorted((Path(os.path.relpath(p, folder)).as_posix(), sources[p]) for p in paths)
 
+    repository = watching.Repository(folder)
+    code = {*models, *assertions, *environment.imported_by(folder)}
+    by_graders = calls.touched_by("judge") | (inputs.grader.registry.touches or set())
+    asked, graded = (
+        repository.files_read(t, code) for t in (calls.touched_by("model"), by_graders)
+    )
     return Loaded(
         {name: _of_model(source) for name, source in inside(models)},
-        {_GRADING + name: _of_grading(source) for name, source in inside(grading)},
+        {_CODE + name: _of_grading(source) for name, source in inside(grading)}
+        | {_DATA + name: graded[name] for name in filter(repository.is_shared, graded)},
         {path: _of_model(source) for path, source in outside.items()},
+        {name: asked[name] for name in filter(repository.is_shared, asked)},
+        {name: found for name, found in (asked | graded).items() if not repository.is_shared(name)},
     )
 
 
-def changed(folder: Path, models: Mapping[str, str], grading: Mapping[str, str]) -> Iterator[str]:
-    """The files that are no longer as those fingerprints have them."""
-    files = {
-        p.removeprefix(_GRADING): then for p, then in grading.items() if p.startswith(_GRADING)
+def _named(grading: Mapping[str, str], prefix: str) -> dict[str, str]:
+    return {
+        part.removeprefix(prefix): then for part, then in grading.items() if part.startswith(prefix)
     }
-    for stored, fingerprint in ((models, _of_model), (files, _of_grading)):
-        for name, then in stored.items():
+
+
+def data_files(stored: Fingerprints) -> dict[str, str]:
+    """Those that the model, the judge or a check read, with their fingerprints."""
+    return stored.get("read", {}) | _named(stored["grading"], _DATA)
+
+
+def changed(folder: Path, stored: Fingerprints, local: Json) -> Iterator[str]:
+    """The files that are no longer as the run had them. `local` is from its journal."""
+    models = stored.get("imported", {}) | local.get("outside", {})
+    for files, fingerprint in (
+        (models, _of_model),
+        (_named(stored["grading"], _CODE), _of_grading),
+    ):
+        for name, then in files.items():
             if [fingerprint(source) for source in as_read(folder / name).values()] != [then]:
                 yield name
+    for name, then in (data_files(stored) | local.get("read", {})).items():
+        if watching.fingerprint(folder / name) != then:
+            yield name

@@ -9,7 +9,6 @@ from pathlib import Path
 from evalsheet import hints
 from evalsheet.checks.grading import Similarity
 from evalsheet.errors import InputError, NoVerdict, Problems
-from evalsheet.gate.changes import damage_since
 from evalsheet.judge.rubric import is_readable
 from evalsheet.models.adapters.fake import FakeModel
 from evalsheet.models.calls import Calls, Role
@@ -24,9 +23,10 @@ from evalsheet.store.recordings import Recordings
 from evalsheet.suite.embedder import Embedder
 from evalsheet.suite.exchanges import Answer, Exchange, Exchanges
 from evalsheet.suite.fit import Takes, check_settings, what_it_takes
-from evalsheet.suite.inputs import Inputs, load_inputs
+from evalsheet.suite.inputs import Inputs, damage_since, load_inputs
 from evalsheet.suite.requests import Requests, input_for_judge
 from evalsheet.suite.tool_loop import run_loop
+from evalsheet.suite.watching import require_matches
 from evalsheet.text import listed, nfc, quoted, suggest
 from evalsheet.types import Case, Job, Model, Question, Reply, Request
 
@@ -56,6 +56,14 @@ class Plan:
         return [
             Job(case, repeat) for case in cases for repeat in range(self.inputs.settings.repeat)
         ]
+
+    @property
+    def servers(self) -> dict[str, str]:
+        """As `Snapshot.servers` has them."""
+        roles = {"model": self.endpoint, "judge": self.judge_endpoint}
+        roles["embedder"] = self.embedder.endpoint if self.embedder else None
+        found = {role: at.server for role, at in roles.items() if at and at.server}
+        return found if "model" in found else {}
 
     @cached_property
     def requests(self) -> Requests:
@@ -244,6 +252,8 @@ def make_plan(
                 calls.require_access(asked, role)
             with no_key:
                 calls.require_key(asked)
+    with problems:
+        require_matches(folder, settings.watch or ())
     with problems:
         if settings.record:
             Recordings(folder / settings.record)

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 from evalsheet.errors import NoVerdict
 from evalsheet.models.adapters.fake import FakeModel
 from evalsheet.models.calls import INTERRUPTED
+from evalsheet.models.endpoint import filed_servers
 from evalsheet.models.providers import FAKE
 from evalsheet.secrets import hide_secrets
 from evalsheet.store.journal import Journal
 from evalsheet.store.recordings import record
 from evalsheet.store.results import FORMAT, write_run
-from evalsheet.suite import fingerprints, loaded
+from evalsheet.suite import fingerprints, loaded, watching
 from evalsheet.suite.attempts import attempt
 from evalsheet.suite.embedder import embedding_request
 from evalsheet.suite.expense import expense_of
@@ -43,6 +44,7 @@ class Suite:
         self._grading = fingerprints.grading(inputs, inputs.settings.judge)
         self._assertions = loaded.as_read(inputs.folder / "assertions.py")
         self._runner = loaded.as_read(inputs.folder / "runner.py")
+        self._watched = watching.watched(inputs)
         # What the runner was handed, to tell whether it hands the same back.
         self._cases = {case.id: case for case in self._plan.cases}
         self._replies: dict[tuple[str, int], Reply | NoVerdict] = {}
@@ -106,6 +108,8 @@ class Suite:
         altered = given != {key: self._unaltered.get(key) for key in given}
         runner = self._runner if altered else {}
         code = loaded.of_run(plan.inputs, self._setup.calls, self._assertions, runner)
+        if any(touch.kind == "write" for touch in self._setup.calls.touched_by("model")):
+            self._watched = watching.watched(plan.inputs)  # as when it builds its own index
         run = Run(results, self._summary(results, ordered, code), spend, outcomes)
         add_metrics(run, plan.cases)
         if plan.inputs.rules.stored:
@@ -114,11 +118,14 @@ class Suite:
             run.summary["served"] = served
         if altered:
             run.summary["altered"] = True
+        if not filed_servers(plan.endpoint.name, self._setup.keys).items() <= plan.servers.items():
+            run.summary["rerouted"] = True
         if self._setup.in_memory:
             run.summary["in_memory"] = True
         write_run(plan.inputs.folder / self._setup.out, run, settings.results_separator)
+        local = {"outside": code.outside, "read": code.ignored, "watched": self._watched}
         Journal(plan.inputs.folder, self._setup.out).finish(
-            run, self._setup.flags, ordered, code.outside, expense
+            run, self._setup.flags, ordered, local | {"servers": plan.servers}, expense
         )
         if self._batches:
             self._batches.finish()
@@ -140,6 +147,10 @@ class Suite:
         read = fingerprints.of_run(inputs, self._setup.keys, columns, self._model_files, grading)
         if code.models:
             read["imported"] = code.models
+        if code.read:
+            read["read"] = code.read
+        if self._watched:
+            read["watched"] = watching.shared_digest(inputs.folder, self._watched)
         return {
             "format": FORMAT,
             **summarise(results, metric_values(attempts)),  # type: ignore[typeddict-item]

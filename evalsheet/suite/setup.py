@@ -13,6 +13,7 @@ from evalsheet.settings import Settings, merge, read_keys
 from evalsheet.sheets.cases import find_sheet
 from evalsheet.store.journal import PARTIAL, Journal
 from evalsheet.store.page import discard_page
+from evalsheet.store.samples import forget_samples
 from evalsheet.suite.estimate import needs_an_api
 from evalsheet.suite.plan import Plan, make_plan
 from evalsheet.suite.refreshing import forget_cached
@@ -113,6 +114,8 @@ def in_turn(setup: Setup) -> Iterator[None]:
             discard_older_batches(plan, calls)
         if plan.inputs.settings.no_cache:
             forget_cached(plan, setup.out)
+            if plan.servers:
+                forget_samples(calls.store)
         yield
 
 

@@ -19,6 +19,7 @@ def _total(replies: Sequence[Reply], steps: tuple[Message, ...], unfinished: str
         seconds=sum(reply.seconds for reply in replies),
         cached=all(reply.cached for reply in replies),
         steps=steps,
+        step_usages=tuple(reply.usage for reply in replies if reply.usage),
         unfinished=unfinished,
     )
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from evalsheet import limits
 from evalsheet.errors import InputError
-from evalsheet.imports import Sources
+from evalsheet.imports import Sources, Touch
 from evalsheet.models.endpoint import Endpoint
 from evalsheet.models.failures import CallFailed, timed_out
 from evalsheet.models.replies import TOO_LONG, make_reply
@@ -111,7 +111,7 @@ class FunctionModel:
         self._children: set[_Child] = set()
         self._closed = False
         self.imported: Sources = {}
-        self.opened: set[str] = set()  # what an old commit's code read in the working tree
+        self.touches: set[Touch] = set()
         # The parameters after the prompt, and whether each is required.
         self.keywords: dict[str, bool] = {}
         try:
@@ -121,7 +121,7 @@ class FunctionModel:
 
     def _ask(self, child: _Child, message: Json | None, seconds: float) -> Json:
         answer = child.ask(message, seconds)
-        self.opened.update(answer["opened"])
+        self.touches.update([Touch(*touch) for touch in answer["touches"]])
         for path in set(answer["imported"]) - self.imported.keys():
             with suppress(OSError):  # the application made the file, and has removed it
                 self.imported[path] = Path(path).read_bytes()

@@ -9,15 +9,12 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import asyncio
-
-_READS = {"open", "os.listdir", "os.scandir", "sqlite3.connect"}  # Python's audit events
 
 
 def load(file: Path, name: str) -> Callable[..., Any]:
@@ -75,22 +72,6 @@ def follow_move(root: Path, copy: Path) -> None:
             sys.path[position] = str(moved) if moved.exists() else entry
 
 
-def watch_reads(root: Path, copy: Path, opened: list[str]) -> None:
-    """A variable or a full path can still lead old code to the working tree's files."""
-
-    def note(event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in _READS or not isinstance(arguments[0], str | bytes | os.PathLike):
-            return
-        if event == "open" and arguments[2] & os.O_WRONLY:
-            return
-        with suppress(ValueError):  # the call itself will refuse that name
-            path = Path(os.path.realpath(os.fsdecode(arguments[0])))
-            if path.is_relative_to(root) and not path.is_relative_to(copy):
-                opened.append(str(path))
-
-    sys.addaudithook(note)
-
-
 def main() -> None:
     # The pipes move aside, so that whatever the function prints or reads cannot touch them.
     incoming, outgoing = open(os.dup(0)), open(os.dup(1), "w", buffering=1)  # noqa: SIM115
@@ -104,20 +85,19 @@ def main() -> None:
     file, name = Path(sys.argv[1]), sys.argv[2]
     import_path, moved = json.loads(sys.argv[3])
     sys.path += import_path
-    opened: list[str] = []
     if moved:
-        root, copy = map(Path, moved)
-        follow_move(root, copy)
-        watch_reads(root, copy, opened)
+        follow_move(*map(Path, moved))
+    touches: set[object] = set()
+    sys.addaudithook(lambda event, arguments: imports.note_touch(touches, event, arguments))
     sys.argv = [str(file)]
-    imported = [str(file)]
+    imported: set[object] = {str(file)}
 
     def send(message: dict[str, object]) -> None:
-        for key, paths in (("imported", imported), ("opened", opened)):
-            message[key] = list({paths.pop() for _ in range(len(paths))})
+        for key, unsent in (("imported", imported), ("touches", touches)):
+            message[key] = [unsent.pop() for _ in range(len(unsent))]
         print(json.dumps(message), file=outgoing)
 
-    with imports.watching_imports(lambda path, source: imported.append(path)):
+    with imports.watching_imports(lambda path, source: imported.add(path)):
         try:
             function = load(file, name)
             send({"keywords": calling.keywords(function)})

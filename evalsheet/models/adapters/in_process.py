@@ -11,7 +11,7 @@ from functools import cache, partial
 from typing import Any
 
 from evalsheet.errors import InputError
-from evalsheet.imports import Sources
+from evalsheet.imports import Sources, Touch, noting_touches
 from evalsheet.models.adapters import calling
 from evalsheet.models.adapters.function import call_of, reply_of
 from evalsheet.models.deadline import WithDeadline
@@ -79,6 +79,7 @@ class CallableModel:
             raise InputError(f"{endpoint.name} cannot be called: {error}.") from None
         bound = self._function.keywords if isinstance(self._function, partial) else {}
         self.keywords = {name: needed for name, needed in found.items() if name not in bound}
+        self.touches: set[Touch] = set()
         self._seconds, self._context = endpoint.timeout, contextvars.copy_context()
         self._bounded = WithDeadline(self._in_callers_context, endpoint.timeout)
 
@@ -89,6 +90,10 @@ class CallableModel:
         return reply_of(self._context.copy().run(self._answer, call_of(request, self.keywords)))
 
     def _answer(self, call: Json) -> Json:
+        with noting_touches(self.touches):
+            return self._call(call)
+
+    def _call(self, call: Json) -> Json:
         try:
             returned = self._function(call["first"], **call["named"])
             if not inspect.isawaitable(returned):

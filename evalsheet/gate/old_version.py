@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from urllib.parse import urlsplit
 
 from evalsheet import git
 from evalsheet.errors import InputError
 from evalsheet.gate.evidence import NoControl
+from evalsheet.gate.reference import Reference
 from evalsheet.models.calls import Calls
-from evalsheet.models.endpoint import is_loopback, model_endpoint
+from evalsheet.models.endpoint import model_endpoint
 from evalsheet.models.headers import shapes_reply
 from evalsheet.models.providers import parse_spec, public_url
 from evalsheet.models.schemas import read_schema
@@ -24,7 +24,6 @@ from evalsheet.suite.fingerprints import tracked_settings
 from evalsheet.suite.fit import what_it_takes
 from evalsheet.suite.inputs import DEFAULT_PROMPT, Inputs, read_template, template_text
 from evalsheet.suite.plan import Plan
-from evalsheet.suite.reference import Reference
 from evalsheet.suite.requests import Requests
 from evalsheet.template import Template
 from evalsheet.text import json_line
@@ -123,16 +122,14 @@ def _old_settings(now: Settings, new: Version | None, old: Version, spec: str) -
     return replace(now, model=spec, **values)
 
 
-def _place(url: str) -> object:
-    """Without the differences of spelling that lead to the same service."""
-    parts = urlsplit(url)
-    host = "localhost" if is_loopback(url) else parts.hostname
-    port = None if parts.port in (80, 443) else parts.port
-    return host, port, parts.path.rstrip("/"), parts.query
-
-
-def _asks(version: Version | None) -> object:
-    return version and (version.prompt, version.system, version.tools, version.settings)
+def control_server(
+    folder: Path, now: Settings, results: Snapshot, baseline: Snapshot, control: str
+) -> str:
+    """Where the old version is asked. Blank unless it is the model that the baseline names."""
+    old = baseline.version
+    if old is None or (control and parse_spec(control).name != old.model):
+        return ""
+    return model_endpoint(folder, _old_settings(now, results.version, old, old.model)).server
 
 
 def _prompt_at(folder: Path, inputs: Inputs) -> str:
@@ -181,10 +178,6 @@ def control_plan(
             endpoint = replace(model_endpoint(folder, settings), moved=moved)
             if not endpoint.provider.makes_calls:
                 raise InputError(f"--control: {spec} gives no fresh replies. Name a live model.")
-            is_service = endpoint.provider.kind == "service"
-            is_same_place = is_service and _place(endpoint.url) == _place(plan.endpoint.url)
-            if is_same_place and _asks(old) == _asks(results.version):
-                raise NoControl("--control names the service that is being tested")
             prompt, system = (
                 Template(text, inputs.table.columns, "its prompt")
                 for text in (old.prompt, old.system)

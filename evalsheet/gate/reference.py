@@ -24,6 +24,7 @@ _RULES = (
     *("policy", "tolerance", "min_score", "min_metric", "allow_new_failures"),
     *("max_cost_growth", "max_p95", "confirm", "control", "committed"),
 )
+_OF_THE_SHEET = ("tests", "encoding")
 _MARKS_A_SUITE = (BASELINE, FILE, "tests.csv", "tests.xlsx")
 
 
@@ -45,9 +46,9 @@ class Reference:
     def copy_of(self, name: str, into: Path) -> Path:
         """One of the suite's files as this commit has it. Raises InputError if it has none."""
         path = Path(self.place, name).as_posix()
-        if (blob := git.blob_at(self.folder, self.commit, path)) is None:
+        if (content := git.checked_out(self.folder, self.commit, path)) is None:
             raise InputError(f"{self.name} has no file {name}.")
-        (copy := into / Path(name).name).write_bytes(git.read_blob(self.folder, blob, path))
+        (copy := into / Path(name).name).write_bytes(content)
         return copy
 
     def baseline(self, own: Snapshot | None, own_keys: Json, summary: Summary) -> Snapshot | None:
@@ -56,7 +57,7 @@ class Reference:
         if text is not None:
             stored = parse_baseline(text, f"{BASELINE} at {self.name}")
             stored = repriced(stored, merge(self.keys or {}, {}).prices)
-            found = honour(self._with_pending(stored, summary), own)
+            found = honour(self._with_pending(stored, own_keys, summary), own)
             notes = [f"The suite was in {self.place} at {self.name}."] * (self.place != ".")
         elif own:
             found = own
@@ -67,18 +68,26 @@ class Reference:
         else:
             return None
         here, there = merge(own_keys, {}), merge(self.rules(own_keys), {})
-        if changed := [name for name in _RULES if getattr(here, name) != getattr(there, name)]:
+        given = (name for name in _RULES if name in here.given | there.given)
+        if changed := [name for name in given if getattr(here, name) != getattr(there, name)]:
             notes.append(
                 f"This branch changes the gate's own rules ({listed(changed)}). "
                 "They count only once it is merged."
             )
         return replace(found, cautions=[*found.cautions, *notes])
 
-    def _with_pending(self, baseline: Snapshot, summary: Summary) -> Snapshot:
+    def _with_pending(self, baseline: Snapshot, own_keys: Json, summary: Summary) -> Snapshot:
         """Adds the cases and rules of this commit's sheet that never reached its baseline."""
-        sheet = {k: v for k, v in summary["settings"].items() if k in ("tests", "encoding")}
-        theirs = {k: v for k, v in (self.keys or {}).items() if k in ("tests", "encoding")}
-        cases = cases_at(self.folder, self.commit, merge(sheet | theirs, {}), self.place) or ()
+        ran = summary["settings"]  # where it differs from the keys, a flag chose the sheet
+        flags = {k: ran[k] for k in _OF_THE_SHEET if k in ran and ran[k] != own_keys.get(k)}
+        theirs = {k: v for k, v in (self.keys or {}).items() if k in _OF_THE_SHEET}
+        try:
+            cases = cases_at(self.folder, self.commit, merge(flags | theirs, {}), self.place)
+        except InputError as error:
+            raise InputError(
+                f"The sheet at {self.name} cannot be read, so a deleted row would go unseen. "
+                f"Correct it there, or gate against a commit before that: {error.problems[0]}"
+            ) from None
         rows = {}
         for case in cases:
             columns = [name for name in summary["test_columns"] if name in case.cells]

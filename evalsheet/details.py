@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from evalsheet.errors import InputError
+from evalsheet.gate.freshness import fresh_inputs
 from evalsheet.store.exchanges import stored_reply
 from evalsheet.store.journal import Journal, case_of
 from evalsheet.suite.exchanges import Exchanges
-from evalsheet.suite.freshness import fresh_inputs
 from evalsheet.suite.requests import Requests
 from evalsheet.types import Attempt, Check, Job, Json, Outcome, Request, Result, Run
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from evalsheet import hints
 from evalsheet.errors import InputError
+from evalsheet.gate.freshness import stale
+from evalsheet.gate.reference import Reference, open_reference
 from evalsheet.settings import Settings, merge, read_keys
 from evalsheet.store.journal import Journal
 from evalsheet.store.results import read_run
-from evalsheet.store.samples import Samples
-from evalsheet.suite.freshness import stale
-from evalsheet.suite.reference import Reference, open_reference
+from evalsheet.store.samples import LastGate
 from evalsheet.types import Json, Run
 
 
@@ -25,14 +25,15 @@ class LastRun:
     reference: Reference | None  # of --against
     run: Run
     run_flags: Json | None  # None if the results were not made in this checkout
-    samples: Samples
+    journal: Journal
+    gated: LastGate
     may_call: bool
-    spend: Json = field(default_factory=dict)  # of --confirm
+    spend: Json = field(default_factory=dict)  # of asking again
     notes: list[str] = field(default_factory=list)  # what could not be checked for staleness
 
 
 def open_last_run(folder: Path, flags: Mapping[str, object], *, reporting: bool = False) -> LastRun:
-    """A report or an update takes up the samples of an earlier --confirm without being told to."""
+    """A report or an update takes up the samples of an earlier gate without being told to."""
     keys = read_keys(folder := folder.resolve())
     settings, reference = merge(keys, flags), None
     if not settings.update and (settings.reason or settings.only):
@@ -43,21 +44,23 @@ def open_last_run(folder: Path, flags: Mapping[str, object], *, reporting: bool 
     if journal.unfinished:
         raise stale("a later run started and did not finish")
     run = read_run(folder / settings.out)
-    run_flags, samples = journal.flags_of(run), Samples(journal.samples, run)
+    run_flags, gated = journal.flags_of(run), LastGate(journal.last_gate, run)
     hints.remember(folder, {**run.summary["settings"], **(run_flags or {}), **flags})
     rules = reference.rules(keys) if reference else keys
     if reference and reference.keys is None:  # a new suite has nothing that it could break
         rules = {"allow_new_failures": True} | rules
     asked = {"confirm": True} if "control" in flags else {}
     settings = merge(rules, {**asked, **flags})
-    # `confirm` in the settings file is meant for the gate, so only a flag lets a report pay.
+    # Asking again is the gate's business, so only a flag lets a report pay for it.
     may_call = settings.confirm and (not reporting or "confirm" in {**asked, **flags})
-    if samples.flags is not None and (reporting or settings.update):
-        settings = merge(rules, {**samples.flags, **asked, **flags})
+    if gated.flags is not None and (reporting or settings.update):
+        settings = merge(rules, {**gated.flags, **asked, **flags})
     in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
     if run_flags is None and in_ci and not settings.committed:
         raise InputError(
             "These results were not made in this checkout, and CI is set. Run the suite first, "
             "or pass --committed to gate the committed results."
         )
-    return LastRun(folder, keys, flags, settings, reference, run, run_flags, samples, may_call)
+    return LastRun(
+        folder, keys, flags, settings, reference, run, run_flags, journal, gated, may_call
+    )
