@@ -20,7 +20,7 @@ BLOCK = re.compile(r"^```(\w+)(?: (file|append)=(\S+))?\n(.*?)^```$", re.MULTILI
 EXITS = re.compile(r"\s# exits (\d+)")
 LINK = re.compile(r"\]\((?!http)([^)#]*)#?([^)]*)\)")
 MANUAL = sorted(ROOT.glob("docs/**/*.md"))
-PAGES = [ROOT / "README.md", *MANUAL]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *MANUAL]
 PAGES += sorted([*ROOT.glob("examples/*/*.md"), *ROOT.glob("examples/*/lab/*.md")])
 NAMES = [page.relative_to(ROOT).as_posix() for page in PAGES]
 STAND_IN = "python:stand_in.py:reply"
@@ -119,13 +119,14 @@ def test_links_lead_somewhere(name):
         assert not anchor or anchors(target).count(anchor) == 1, f"{file}#{anchor}"
 
 
-def test_the_readme_lists_every_page():
+def test_the_readme_or_the_reference_lists_every_page():
     linked = {ROOT / file for file, _ in LINK.findall(read("README.md"))}
+    linked |= {ROOT / "docs" / file for file, _ in LINK.findall(read("docs/reference.md"))}
     assert [page for page in MANUAL if page not in linked] == []
 
 
 def test_the_reference_lists_every_setting():
-    reference = read("docs/reference.md")
+    reference = read("docs/reference/commands.md")
     names = [name if option.kind is dict else flag(name) for name, option in OPTIONS.items()]
     assert [name for name in names if not re.search(f"`{name}[ `]", reference)] == []
 
