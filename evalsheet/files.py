@@ -1,6 +1,7 @@
 """Reading users' text files, and writing ours whole or not at all."""
 
 import os
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -33,13 +34,15 @@ def unreadable(path: Path, error: OSError) -> InputError:
 
 @contextmanager
 def replacing(path: Path, encoding: str = "utf-8") -> Iterator[IO[str]]:
-    """A file that takes the place of `path` only once it is complete."""
+    """A file that takes the place of `path` only once it is complete. It keeps its permissions."""
     target = path.resolve()  # so that a symbolic link stays one
     draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("w", encoding=encoding, newline="") as file:
             yield file
+        if target.exists():
+            shutil.copymode(target, draft)
         draft.replace(target)
     except OSError as error:
         raise NoVerdict(
@@ -57,12 +60,8 @@ def write_text(path: Path, text: str | Iterable[str]) -> None:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
-    """Keeps the permissions of a file that is there."""
-    mode = path.stat().st_mode if path.exists() else None
     with replacing(path, "latin-1") as file:  # which maps each byte to itself
         file.write(content.decode("latin-1"))
-    if mode is not None:
-        path.chmod(mode)
 
 
 def can_write_in(folder: Path) -> bool:

@@ -5,16 +5,16 @@ import os
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import redirect_stdout, suppress
-from pathlib import Path
 
 from evalsheet import hints
 from evalsheet.ci.changes import moved_to, why_run
 from evalsheet.ci.github import server_variables
 from evalsheet.cli import exits, flags, regress, report, run, terminal
 from evalsheet.errors import InputError, NoVerdict, Problems
-from evalsheet.files import shown, write_text
+from evalsheet.files import shown
 from evalsheet.reports.junit import junit_unchanged
 from evalsheet.reports.markdown import markdown_unchanged
+from evalsheet.store.outputs import Output
 
 _RULES = ("against", "policy", "allow_new_failures", "confirm", "control")
 _FLAGS = {
@@ -39,16 +39,16 @@ def _only(arguments: argparse.Namespace, names: Iterable[str]) -> argparse.Names
     return argparse.Namespace(suite=arguments.suite, json=False, **given)
 
 
-def _go_unchanged(ref: str, paths: Mapping[str, Path], as_json: bool) -> int:
+def _go_unchanged(ref: str, files: Mapping[str, Output], as_json: bool) -> int:
     why = f"Nothing that the suite reads has changed since {ref}, so it was not run"
-    for name, path in paths.items():
-        write_text(path, _UNCHANGED[name](why))
+    for name, output in files.items():
+        output.write(_UNCHANGED[name](why))
     facts = {"verdict": "GO", "reasons": [], "notes": [f"{why}."], "unchanged": True}
     terminal.say_json(facts) if as_json else terminal.say(f"GO: {why}.")
     return exits.OK
 
 
-def _run(arguments: argparse.Namespace, why: str, paths: Mapping[str, Path]) -> None:
+def _run(arguments: argparse.Namespace, why: str, files: Mapping[str, Output]) -> None:
     """Its exit code is left to the gate, which explains a failure or an error better."""
     try:
         with redirect_stdout(sys.stderr):
@@ -56,7 +56,7 @@ def _run(arguments: argparse.Namespace, why: str, paths: Mapping[str, Path]) -> 
     except (InputError, NoVerdict) as error:
         if isinstance(error, InputError) and all("needs a key" in p for p in error.problems):
             error = InputError(*error.problems, *filter(None, [why]), _NO_SECRETS)
-        regress.write_no_verdict(paths, str(error))
+        regress.write_no_verdict(files, str(error))
         raise error from None
 
 
@@ -64,8 +64,8 @@ def execute(arguments: argparse.Namespace) -> int:
     for name in server_variables():  # CI sets a missing one to "", which an SDK takes for a URL
         if os.environ.get(name) == "":
             del os.environ[name]
-    paths, notes, why = regress.report_paths(arguments, problems := Problems()), [], ""
-    regress.write_no_verdict(paths, "evalsheet ci stopped before it finished. See its output.")
+    files, notes, why = regress.report_files(arguments, problems := Problems()), [], ""
+    regress.write_no_verdict(files, "evalsheet ci stopped before it finished. See its output.")
     problems.raise_if_any()
     if (ref := getattr(arguments, "against", "")) and not {"update", "no_cache"} & {
         *vars(arguments)
@@ -77,9 +77,9 @@ def execute(arguments: argparse.Namespace) -> int:
         with redirect_stdout(sys.stderr):  # what a suite's own checks print must not spoil --json
             why = why_run(arguments.suite, ref)
         if not why:
-            return _go_unchanged(ref, paths, arguments.json)
+            return _go_unchanged(ref, files, arguments.json)
         terminal.complain(why := f"The suite has to run, because {why}.")
-    _run(arguments, why, paths)
+    _run(arguments, why, files)
     try:
         return regress.execute(arguments, notes=notes)
     finally:

@@ -11,7 +11,7 @@ from evalsheet.ci.github import Workflow, plan_workflow
 from evalsheet.cli import exits, flags, terminal
 from evalsheet.cli.own_suite import SETTINGS, OwnSuite, plan_suite
 from evalsheet.errors import InputError
-from evalsheet.files import shown, write_text
+from evalsheet.files import shown, write_bytes, write_text
 from evalsheet.settings import FILE, OPTIONS, flag, merge, read_keys
 from evalsheet.starter import FILES, STARTER
 from evalsheet.store.baseline import FILE as BASELINE
@@ -67,7 +67,7 @@ def _write_suite(folder: Path, files: dict[str, bytes]) -> list[str]:
         for name, content in contents.items():
             path = folder / name
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(_with_lines(path.read_bytes(), content) if path.exists() else content)
+            write_bytes(path, _with_lines(path.read_bytes(), content) if path.exists() else content)
     except OSError as error:
         raise InputError(
             f"Cannot write to {folder}: {error.strerror}. Name another folder."

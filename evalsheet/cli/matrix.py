@@ -7,11 +7,11 @@ The tracked results are left alone. With no --prompt, --model or --variant, it r
 import argparse
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from evalsheet.cli import exits, flags, terminal
-from evalsheet.files import shown, state_folder, write_text
+from evalsheet.files import shown, state_folder
 from evalsheet.matrix.combinations import combinations_of
 from evalsheet.matrix.ranking import Entrant, ranked
 from evalsheet.matrix.running import all_validated, run_all
@@ -22,6 +22,7 @@ from evalsheet.reports.matrix import conclusions, entrant_json, table_lines
 from evalsheet.reports.matrix_page import matrix_page
 from evalsheet.reports.run_summary import error_lines, estimate_line
 from evalsheet.settings import merge, read_keys
+from evalsheet.store.outputs import in_results
 from evalsheet.suite.estimate import estimate
 from evalsheet.suite.inputs import DEFAULT_PROMPT
 from evalsheet.suite.setup import Setup
@@ -84,7 +85,7 @@ def _say(entrants: Sequence[Entrant], page: Path, as_json: bool) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     folder, given, out = arguments.suite.resolve(), flags.given(arguments), arguments.matrix_out
     keys = read_keys(folder)
-    suite, page = merge(keys, given), folder / out / _PAGE
+    suite, page = merge(keys, given), in_results(folder / out, _PAGE, "page")
     axes = arguments.prompts, arguments.models, arguments.variant_names
     combinations = combinations_of(keys, given, *axes)
     # What a suite's own checks print must not spoil --json.
@@ -93,8 +94,8 @@ def execute(arguments: argparse.Namespace) -> int:
             counted = added_up([estimate(setup.plan, setup.calls) for setup in setups])
         else:
             state_folder(folder)
-            with suppress(OSError):
-                page.unlink()  # an earlier ranking must not pass for this one's
+            page.require_free()
+            page.discard()  # an earlier ranking must not pass for this one's
             with terminal.progress(sum(len(setup.plan.jobs()) for setup in setups)) as advance:
                 for setup in setups:
                     setup.on_scored = advance
@@ -104,6 +105,6 @@ def execute(arguments: argparse.Namespace) -> int:
         terminal.say_json(counted) if arguments.json else terminal.say(estimate_line(counted))
         return exits.OK
     entrants = ranked([*map(_entrant, (each.name for each in combinations), setups, runs)])
-    write_text(page, matrix_page(Origin(folder), entrants))
-    _say(entrants, page, arguments.json)
+    page.write(matrix_page(Origin(folder), entrants))
+    _say(entrants, page.path, arguments.json)
     return exits.NO_VERDICT if any(run.summary["errors"] for run in runs) else exits.OK

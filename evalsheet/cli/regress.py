@@ -13,7 +13,7 @@ from typing import NoReturn
 from evalsheet import hints
 from evalsheet.cli import exits, flags, terminal
 from evalsheet.errors import InputError, NoVerdict, Problems
-from evalsheet.files import read_text, write_text
+from evalsheet.files import read_text
 from evalsheet.gate.decision import Decision
 from evalsheet.gate.last_run import LastRun, open_last_run
 from evalsheet.gate.own_rules import packaged_gate
@@ -25,10 +25,13 @@ from evalsheet.reports.junit import junit_report, junit_without_verdict
 from evalsheet.reports.markdown import markdown_report, markdown_without_verdict
 from evalsheet.reports.verdict import verdict_json, verdict_lines
 from evalsheet.secrets import redact
-from evalsheet.settings import FILE, flag
+from evalsheet.settings import FILE, Settings
 from evalsheet.snapshots import Snapshot
 from evalsheet.store.calibrations import calibration_note
-from evalsheet.store.page import discard_go_page
+from evalsheet.store.outputs import Kind, Output, verdict_file
+from evalsheet.store.page import discard_go_page, page_in
+from evalsheet.store.results import SUMMARY, outputs_in, parse_summary
+from evalsheet.suite.inputs import files_of
 from evalsheet.text import count, digest, listed
 from evalsheet.types import Json
 
@@ -44,7 +47,7 @@ _FLAGS = {
 }
 _REPORTS = {"markdown": markdown_report, "junit": junit_report}
 _REFUSALS = {"markdown": markdown_without_verdict, "junit": junit_without_verdict}
-_SUITE_SUFFIXES = (".csv", ".xlsx", ".json", ".jsonl", ".toml", ".py")
+_KINDS: tuple[Kind, ...] = "markdown", "junit"
 _NOT_OUR_RUN = (
     "These results are not of this program's last evalsheet.run(): that run was partial, or they "
     "have been replaced since. Run the whole suite again. If tests run side by side, give each "
@@ -59,34 +62,40 @@ def add_arguments(parser: argparse.ArgumentParser, folder: Path = Path()) -> Non
     flags.add_settings(parser, _FLAGS, first=("update", "reason", "only", "against", "confirm"))
 
 
-def report_paths(arguments: argparse.Namespace, problems: Problems) -> dict[str, Path]:
+def _suites_files(folder: Path, keys: Json, out: str) -> list[Path]:
+    ran: Json = {}
+    with suppress(InputError):
+        ran = parse_summary(read_text(folder / out / SUMMARY), out)["settings"]
+    outputs = (*outputs_in(folder / out), page_in(folder / out))
+    return [*files_of(folder, keys), *files_of(folder, ran), *(each.path for each in outputs)]
+
+
+def report_files(arguments: argparse.Namespace, problems: Problems) -> dict[str, Output]:
     """A flag starts from the current folder, and a key from the suite's."""
-    keys = {}
+    folder, keys = arguments.suite, {}
     with suppress(InputError, tomllib.TOMLDecodeError):  # a wrong key elsewhere hides no path
-        keys = tomllib.loads(read_text(arguments.suite / FILE))
-    paths: dict[str, Path] = {}
-    for name in _REPORTS:
-        start, given = (Path(), vars(arguments)) if name in arguments else (arguments.suite, keys)
-        if not (isinstance(value := given.get(name), str) and value):
-            continue
-        path = (start / value).resolve()
-        is_prompt = path.is_relative_to(arguments.suite.resolve() / "prompts")
-        if (start / value).exists() and not path.is_file():
-            problems.append(f"{flag(name)}: {value} is not a file. Name a file to write.")
-        elif path.exists() and (is_prompt or path.suffix.lower() in _SUITE_SUFFIXES):
-            problems.append(f"{flag(name)} would overwrite {value}. Name a .md or .xml file.")
-        elif path in paths.values():
-            problems.append(f"--markdown and --junit both name {value}. Give each its own file.")
-        else:
-            paths[name] = path
-    return paths
+        keys = tomllib.loads(read_text(folder / FILE))
+    files: dict[str, Output] = {}
+    for name in _KINDS:
+        start, given = (Path(), vars(arguments)) if name in arguments else (folder, keys)
+        if isinstance(value := given.get(name), str) and value:
+            output = verdict_file((start / value).absolute(), name)
+            out = str((keys | vars(arguments)).get("out", Settings.out))
+            with problems:
+                if any(output.path.resolve() == other.path.resolve() for other in files.values()):
+                    raise InputError(
+                        f"--markdown and --junit both name {value}. Give each its own file."
+                    )
+                output.require_free(_suites_files(folder, keys, out))
+                files[name] = output
+    return files
 
 
-def write_no_verdict(paths: Mapping[str, Path], problem: str) -> None:
+def write_no_verdict(files: Mapping[str, Output], problem: str) -> None:
     failure = None
-    for name, path in paths.items():
+    for name, output in files.items():
         try:
-            write_text(path, _REFUSALS[name](redact(problem)))
+            output.write(_REFUSALS[name](redact(problem)))
         except NoVerdict as error:  # the other file must still lose its old verdict
             failure = error
     if failure:
@@ -94,13 +103,13 @@ def write_no_verdict(paths: Mapping[str, Path], problem: str) -> None:
 
 
 def _write_reports(
-    paths: Mapping[str, Path], last: LastRun, decision: Decision, updated: bool
+    files: Mapping[str, Output], last: LastRun, decision: Decision, updated: bool
 ) -> None:
     judge = last.run.summary["judge"]
-    calibration = calibration_note(last.folder, judge) if judge and paths else ""
+    calibration = calibration_note(last.folder, judge) if judge and files else ""
     findings = Findings(last.run, decision, calibration=calibration, updated=updated)
-    for name, path in paths.items():
-        write_text(path, _REPORTS[name](findings))
+    for name, output in files.items():
+        output.write(_REPORTS[name](findings))
 
 
 def explain(decision: Decision, last: LastRun) -> None:
@@ -154,7 +163,7 @@ class Gated:
         return lines
 
 
-def _regress(last: LastRun, gate: Callable[[Gate], Decision], paths: Mapping[str, Path]) -> Gated:
+def _regress(last: LastRun, gate: Callable[[Gate], Decision], files: Mapping[str, Output]) -> Gated:
     decision = gate(Gate(last))
     explain(decision, last)
     if last.settings.update:
@@ -163,14 +172,14 @@ def _regress(last: LastRun, gate: Callable[[Gate], Decision], paths: Mapping[str
         if not (unfit.intersection(only) if only else unfit):
             accepted = update_baseline(last, decision, only)
             if only:  # other cases may still block, so the reports need a verdict of their own
-                write_no_verdict(paths, "The baseline has changed. Run evalsheet regress again.")
+                write_no_verdict(files, "The baseline has changed. Run evalsheet regress again.")
             else:
-                _write_reports(paths, last, decision, updated=True)
+                _write_reports(files, last, decision, updated=True)
             return Gated(last, decision, accepted, only)
         decision.notes.append(
             "The baseline was not updated: it takes no errors or failed critical cases."
         )
-    _write_reports(paths, last, decision, updated=False)
+    _write_reports(files, last, decision, updated=False)
     if decision.verdict != "GO":
         discard_go_page(last.folder / last.settings.out)
     return Gated(last, decision)
@@ -184,19 +193,19 @@ def settle(
 ) -> Gated:
     """All that the command does, except for printing. `expected` is a digest of the summary."""
     problems = Problems()
-    paths = report_paths(arguments, problems)
+    files = report_files(arguments, problems)
     # Written first, so that not even a crash or a kill leaves an earlier GO in place.
-    write_no_verdict(paths, "evalsheet regress stopped before it finished. See its output.")
+    write_no_verdict(files, "evalsheet regress stopped before it finished. See its output.")
     try:
         problems.raise_if_any()
         last = open_last_run(arguments.suite, flags.given(arguments))
         last.notes += notes
         if expected and expected != digest(last.run.summary):
             raise InputError(_NOT_OUR_RUN)
-        return _regress(last, gate or packaged_gate(last), paths)
+        return _regress(last, gate or packaged_gate(last), files)
     except (InputError, NoVerdict) as error:
         with suppress(NoVerdict):
-            write_no_verdict(paths, str(error))
+            write_no_verdict(files, str(error))
         raise
 
 

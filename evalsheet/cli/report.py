@@ -11,7 +11,7 @@ from evalsheet.cli import exits, flags, terminal
 from evalsheet.cli.regress import ASKING_AGAIN, RULES, explain
 from evalsheet.details import attempts_by_case
 from evalsheet.errors import InputError
-from evalsheet.files import shown, write_text
+from evalsheet.files import shown
 from evalsheet.gate.decide import decide
 from evalsheet.gate.last_run import LastRun, open_last_run
 from evalsheet.gate.own_rules import with_own_rules
@@ -26,7 +26,8 @@ from evalsheet.settings import Settings, merge, read_keys
 from evalsheet.snapshots import Snapshot
 from evalsheet.store.baseline import FILE as BASELINE
 from evalsheet.store.calibrations import calibration_note
-from evalsheet.store.page import PAGE
+from evalsheet.store.outputs import kind_of
+from evalsheet.store.page import PAGE, page_in
 from evalsheet.store.results import read_run
 from evalsheet.types import Json, Run
 
@@ -95,20 +96,20 @@ def _scores(folder: Path, out: str, run: Run) -> list[Json]:
 def execute(arguments: argparse.Namespace, brief: bool = False) -> int:
     """`brief` leaves the verdict to a gate that has just printed it."""
     folder, given = arguments.suite.resolve(), flags.given(arguments)
-    path = folder / str(given.get("out", Settings().out)) / PAGE
+    page = page_in(folder / str(given.get("out", Settings.out)))
     origin = _origin(folder)
     try:
         keys = read_keys(folder)
         settings = merge(keys, given)
         out, origin = settings.out, replace(origin, separator=settings.results_separator)
-        path = folder / out / PAGE
+        page = page_in(folder / out)
         run = read_run(folder / out)
     except InputError as error:
-        if path.is_file():
-            write_text(path, html_without_results(origin, redact(str(error))))
+        if kind_of(page.path) == page.kind:
+            page.write(html_without_results(origin, redact(str(error))))
         raise
     # Written first, so that not even a crash or a kill leaves an earlier GO in place.
-    write_text(path, html_without_results(origin, "evalsheet report did not finish."))
+    page.write(html_without_results(origin, "evalsheet report did not finish."))
     to_review: list[Item] = []
     with redirect_stdout(sys.stderr):  # what a suite's own checks print must not spoil --json
         try:
@@ -121,13 +122,13 @@ def execute(arguments: argparse.Namespace, brief: bool = False) -> int:
         attempts = attempts_by_case(folder, keys, out, run, [result.id for result in run.results])
     if judge := run.summary["judge"]:
         findings = replace(findings, calibration=calibration_note(folder, judge))
-    write_text(path, html_report(origin, findings, attempts, _scores(folder, out, run), to_review))
+    page.write(html_report(origin, findings, attempts, _scores(folder, out, run), to_review))
     if findings.problem:
         terminal.complain(findings.problem)
     if arguments.json:
         problem = {"error": findings.problem} if findings.problem else {}
-        terminal.say_json({"path": str(path), "verdict": findings.verdict, **problem})
+        terminal.say_json({"path": str(page.path), "verdict": findings.verdict, **problem})
     else:
         verdict = [] if brief else [f"{findings.verdict}  {findings.headline}"]
-        terminal.say([*verdict, f"Wrote {shown(path)}."])
+        terminal.say([*verdict, f"Wrote {shown(page.path)}."])
     return exits.BAD_INPUT if findings.problem else exits.OK

@@ -10,7 +10,6 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from evalsheet import environment, hints
-from evalsheet.calibration.labels import FILE as LABELS
 from evalsheet.cli import exits, flags, terminal
 from evalsheet.details import attempts_by_case
 from evalsheet.errors import InputError
@@ -21,7 +20,8 @@ from evalsheet.review.applying import plan_update
 from evalsheet.review.items import items_of
 from evalsheet.review.marks import FILE, read_marks, write_review
 from evalsheet.settings import merge, read_keys
-from evalsheet.store.results import CHECKS, RESULTS, read_run
+from evalsheet.store.results import outputs_in, read_run
+from evalsheet.suite.inputs import files_of
 from evalsheet.suite.requests import input_for_judge
 from evalsheet.text import count
 
@@ -55,7 +55,11 @@ def _export(arguments: argparse.Namespace, folder: Path) -> int:
         inputs = fresh_inputs(folder, keys, settings.out, run)
         items = list(items_of(run, inputs.cases))
         attempts = attempts_by_case(folder, keys, settings.out, run, {i.case.id for i in items})
-    kept = [inputs.sheet, folder / LABELS, *(folder / settings.out / n for n in (RESULTS, CHECKS))]
+    kept = [
+        *files_of(folder, vars(inputs.settings)),
+        *(o.path for o in outputs_in(folder / settings.out)),
+    ]
+    kept += (Path(file.path) for case in inputs.cases for file in case.files)
     if path.resolve() in map(Path.resolve, kept) or path.suffix.lower() not in (".csv", ".tsv"):
         raise InputError(f"-o: {shown(path)} cannot be the review. Name a new .csv file.")
     if path.exists() and not arguments.force:

@@ -10,11 +10,11 @@ from typing import NamedTuple, cast
 
 from evalsheet import environment
 from evalsheet.errors import InputError, Problems
-from evalsheet.files import write_text
 from evalsheet.gate.freshness import fresh_inputs
 from evalsheet.merging.conflict import Conflict
 from evalsheet.merging.three_way import Three, merged_order
 from evalsheet.settings import merge
+from evalsheet.store.outputs import Output
 from evalsheet.store.results import CHECKS, RESULTS, SUMMARY, parse_run, write_run
 from evalsheet.suite import fingerprints
 from evalsheet.suite.committed import cases_at
@@ -139,5 +139,7 @@ def merge_results(conflict: Conflict, folder: Path, keys: Json) -> list[Path]:
     write_run(folder / settings.out, run, table.decode("utf-8-sig", "replace")[len("id")])
     if not fresh:
         run.summary["fingerprints"]["results"] = "merged"  # no table has this, so they are stale
-        write_text(paths[-1], json.dumps(run.summary, indent=2, ensure_ascii=False) + "\n")
+        Output(paths[-1], "summary").write(
+            json.dumps(run.summary, indent=2, ensure_ascii=False) + "\n"
+        )
     return paths

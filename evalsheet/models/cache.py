@@ -1,11 +1,15 @@
 """Never pay twice: not for a reply that is stored, nor for one that is on its way."""
 
+import logging
 from collections.abc import Callable, Iterable
 
+from evalsheet.errors import NoVerdict
 from evalsheet.models.endpoint import Endpoint
-from evalsheet.models.spend import Spending
+from evalsheet.models.spend import CAP_REACHED, Spending
 from evalsheet.store.cache import Store, cache_key
 from evalsheet.types import Model, Reply, Request
+
+log = logging.getLogger("evalsheet")
 
 
 class Cached:
@@ -21,6 +25,7 @@ class Cached:
         afresh: bool,
     ) -> None:
         self._model, self._store, self._spending, self._keep = model, store, spending, keep
+        self._has_warned = False
         self._identity = endpoint.identity
         self._fresh_keys: set[str] | None = set() if afresh else None
 
@@ -44,8 +49,8 @@ class Cached:
         return self._store.get(self.key(request))
 
     def forget(self, requests: Iterable[Request]) -> None:
-        """--no-cache starts with this, so that a refresh which is cut short leaves no old reply."""
-        self._store.remove([self.key(request) for request in requests])
+        """--no-cache starts with this, so that the next run finishes a refresh cut short."""
+        self._store.outdate([self.key(request) for request in requests])
 
     def __call__(self, request: Request) -> Reply:
         key = self.key(request)
@@ -53,6 +58,25 @@ class Cached:
             if reply := self.stored(key):
                 self._spending.cached.append(None)
                 return reply
-            reply = self._model(request)
+            try:
+                reply = self._model(request)
+            except NoVerdict as failure:
+                if self._fresh_keys is None and (reply := self._instead(key, failure)):
+                    return reply
+                raise
             self.remember(key, reply)
             return reply
+
+    def _instead(self, key: str, failure: NoVerdict) -> Reply | None:
+        """A refresh that cannot be finished must not cost a run the replies that it had before."""
+        reply = None if str(failure).startswith(CAP_REACHED) else self._store.outdated(key)
+        if not (reply and self._keep(reply)):
+            return None
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "An earlier --no-cache did not finish, and still cannot. The replies that it was "
+                "to replace come from the cache, and are not fresh."
+            )
+        self._spending.cached.append(None)
+        return reply

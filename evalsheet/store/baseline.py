@@ -291,4 +291,5 @@ def laid_out(header: Json, cases: Iterable[Json]) -> Iterator[str]:
 
 
 def write_baseline(folder: Path, baseline: Snapshot) -> None:
+    """Its caller has read the file that is there, and so knows it to be a baseline."""
     write_text(folder / FILE, _lines(baseline))

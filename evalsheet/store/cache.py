@@ -20,6 +20,7 @@ FORMAT = 1
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 _INSERT = "INSERT OR REPLACE INTO replies VALUES (?, ?)"
+_OUTDATED = "outdated "  # before the key of a reply that --no-cache has yet to replace
 _LOCKED_SECONDS = 5
 _EXTRAS = ("secrets", "served", "echo")  # fields of a Reply that end an entry, if any is set
 
@@ -79,6 +80,10 @@ class Store:
         self._writable, self._full = True, False
         self._db = self._open()
         self._take_in_rescued()
+        self._has_outdated = False
+        with suppress(sqlite3.Error):
+            query = f"SELECT 1 FROM replies WHERE key GLOB '{_OUTDATED}*' LIMIT 1"
+            self._has_outdated = bool(self._db and self._db.execute(query).fetchone())
 
     def _connect(self, options: str = "") -> sqlite3.Connection:
         uri = sqlite_uri(self._path.absolute()) + options
@@ -169,6 +174,8 @@ class Store:
 
     def put(self, key: str, reply: Reply) -> None:
         self.put_text(key, _encode(reply))
+        if self._has_outdated:
+            self._change("DELETE FROM replies WHERE key = ?", [_OUTDATED + key])
 
     def put_text(self, key: str, stored: str) -> None:
         with self._lock:
@@ -181,19 +188,26 @@ class Store:
                     self._cannot_write(error)
             self._unsaved[key] = stored
 
-    def remove(self, keys: Iterable[str]) -> None:
-        self._delete("key = ?", keys)
+    def outdate(self, keys: Iterable[str]) -> None:
+        """`get` no longer finds these. `outdated` does, until each has been replaced."""
+        self._has_outdated = True
+        self._change(
+            f"UPDATE OR REPLACE replies SET key = '{_OUTDATED}' || key WHERE key = ?", keys
+        )
+
+    def outdated(self, key: str) -> Reply | None:
+        return self.get(_OUTDATED + key) if self._has_outdated else None
 
     def remove_all(self, prefix: str) -> None:
-        self._delete("key GLOB ?", [f"{prefix}*"])
+        self._change("DELETE FROM replies WHERE key GLOB ?", [f"{prefix}*"])
 
-    def _delete(self, condition: str, keys: Iterable[str]) -> None:
+    def _change(self, statement: str, keys: Iterable[str]) -> None:
         with self._lock:
             try:
                 if self._db and self._writable:
                     with self._db:
                         self._db.execute("BEGIN")
-                        self._db.executemany(f"DELETE FROM replies WHERE {condition}", zip(keys))
+                        self._db.executemany(statement, zip(keys))
             except sqlite3.Error as error:
                 if not self._replace_if_damaged(error):
                     self._cannot_write(error)

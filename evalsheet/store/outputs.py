@@ -1,15 +1,25 @@
-"""Recognises the files that any release of evalsheet wrote, by how they start."""
+"""Every output is written and removed here, so that none replaces a file that is not ours.
 
+A file is known as ours by how it starts, whichever release wrote it.
+"""
+
+import os
 import re
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import IO, Literal
+
+from evalsheet.errors import InputError
+from evalsheet.files import replacing, shown
 
 Kind = Literal[
     "results", "checks", "summary", "baseline", "recordings", "calibrations",
     "labels", "review", "page", "markdown", "junit",
 ]  # fmt: skip
 _HEAD_BYTES = 4096
+_CONFLICT = re.compile(r"(?m)^<{7} .*\n")
 
 
 def _header(*columns: str) -> str:
@@ -34,7 +44,77 @@ _STARTS: dict[Kind, str] = {
 
 def kind_of(path: Path) -> Kind | None:
     """None for a file that evalsheet did not write, or that cannot be read."""
+    if not os.path.isfile(path):  # opening a pipe would wait for ever
+        return None
     with suppress(OSError), path.open("rb") as file:
-        head = file.read(_HEAD_BYTES).decode("utf-8-sig", "replace")
+        head = _CONFLICT.sub("", file.read(_HEAD_BYTES).decode("utf-8", "replace")).lstrip("\ufeff")
         return next((kind for kind, start in _STARTS.items() if re.match(start, head)), None)
     return None
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    with suppress(OSError, ValueError):
+        return one.resolve() == other.resolve() or one.samefile(other)
+    return False
+
+
+@dataclass(frozen=True)
+class Output:
+    """A file that a command writes. `fix` tells the user how to choose another."""
+
+    path: Path
+    kind: Kind
+    fix: str = "Move it away"
+
+    def require_free(self, others: Iterable[Path] = ()) -> None:
+        """Raises InputError unless it is absent, empty or ours, and is none of the `others`."""
+        path = self.path
+        if any(_is_same(path, other) for other in others):
+            problem = "is another of this suite's files"
+        elif os.path.exists(path) and not path.is_file():
+            problem = "is not a file"
+        elif os.path.exists(path) and path.stat().st_size and kind_of(path) != self.kind:
+            problem = "holds something that evalsheet did not write there"
+        else:
+            return
+        raise InputError(f"{shown(path)} {problem}, and would be overwritten. {self.fix}.")
+
+    @contextmanager
+    def writing(self) -> Iterator[IO[str]]:
+        """A file that takes this one's place once it is complete."""
+        self.require_free()
+        with replacing(self.path) as file:
+            yield file
+
+    def write(self, text: str | Iterable[str]) -> None:
+        with self.writing() as file:
+            file.writelines([text] if isinstance(text, str) else text)
+
+    def discard(self) -> None:
+        with suppress(OSError):
+            if kind_of(self.path) == self.kind:
+                self.path.unlink()
+
+
+class JobSummary(Output):
+    """GitHub's summary of a step, to which earlier commands may have written."""
+
+    def require_free(self, others: Iterable[Path] = ()) -> None:
+        return
+
+    def write(self, text: str | Iterable[str]) -> None:
+        theirs = ""
+        with suppress(OSError):
+            theirs = self.path.read_text("utf-8", "replace").partition(_STARTS["markdown"])[0]
+        super().write([theirs.rstrip() + "\n\n" * bool(theirs.strip()), *text])
+
+
+def verdict_file(path: Path, kind: Kind) -> Output:
+    """For --markdown or --junit."""
+    summary = os.environ.get("GITHUB_STEP_SUMMARY")
+    is_summary = kind == "markdown" and summary and _is_same(path, Path(summary))
+    return (JobSummary if is_summary else Output)(path, kind, f"Name another file with --{kind}")
+
+
+def in_results(out: Path, name: str, kind: Kind) -> Output:
+    return Output(out / name, kind, "Name another folder with --out DIR, or move that file away")

@@ -3,12 +3,13 @@
 from contextlib import suppress
 from pathlib import Path
 
+from evalsheet.store.outputs import Output, in_results
+
 PAGE = "report.html"
 
 
-def discard_page(out: Path) -> None:
-    with suppress(OSError):
-        (out / PAGE).unlink()
+def page_in(out: Path) -> Output:
+    return in_results(out, PAGE, "page")
 
 
 def discard_go_page(out: Path) -> None:
@@ -17,4 +18,4 @@ def discard_go_page(out: Path) -> None:
         with (out / PAGE).open("rb") as file:
             says_go = b"<title>GO " in file.read(2000)
         if says_go:
-            discard_page(out)
+            page_in(out).discard()

@@ -11,8 +11,9 @@ from typing import cast, get_args
 
 from evalsheet import git, hints, limits
 from evalsheet.errors import InputError
-from evalsheet.files import read_text, replacing, require_format, shown
+from evalsheet.files import read_text, require_format, shown
 from evalsheet.sheets.apostrophe import inert, unprotect
+from evalsheet.store.outputs import Output, in_results
 from evalsheet.store.shapes import conforms
 from evalsheet.text import digest
 from evalsheet.types import Check, Outcome, Result, Run, Status, Summary
@@ -57,6 +58,15 @@ def _check_rows(run: Run, separator: str) -> Iterator[Sequence[object]]:
             yield (*map(inert, texts), o.status, value)
 
 
+def outputs_in(out: Path) -> list[Output]:
+    """results.csv comes last so that it is replaced first: it is the one that Excel may lock."""
+    return [
+        in_results(out, SUMMARY, "summary"),
+        in_results(out, CHECKS, "checks"),
+        in_results(out, RESULTS, "results"),
+    ]
+
+
 def write_run(out: Path, run: Run, separator: str) -> None:
     """Adds the tables' fingerprints to the summary, which ties the three files together."""
     results = _as_csv(_result_rows(run, separator), separator)
@@ -64,11 +74,10 @@ def write_run(out: Path, run: Run, separator: str) -> None:
     run.summary["fingerprints"]["results"] = digest(results)
     run.summary["fingerprints"]["checks"] = digest(checks)
     summary = json.dumps(run.summary, indent=2, ensure_ascii=False) + "\n"
-    # results.csv comes last so that it is replaced first: it is the one that Excel may have locked.
-    texts = {SUMMARY: summary, CHECKS: "\ufeff" + checks, RESULTS: "\ufeff" + results}
+    texts = summary, "\ufeff" + checks, "\ufeff" + results
     with ExitStack() as drafts:
-        for name, text in texts.items():
-            file = drafts.enter_context(replacing(out / name))
+        for output, text in zip(outputs_in(out), texts, strict=True):
+            file = drafts.enter_context(output.writing())
             file.write(text)
             file.flush()  # if the disk is full, learn it before any file is replaced
 

@@ -1,7 +1,7 @@
 """Everything that a run reads, loaded and validated before the first call."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -32,6 +32,11 @@ from evalsheet.types import Case, Check, Json
 
 log = logging.getLogger("evalsheet")
 DEFAULT_PROMPT = "prompts/v1.txt"
+_USUAL_FILES = (
+    *("tests.csv", "tests.xlsx", DEFAULT_PROMPT, "evalsheet.toml", ".env"),
+    *("runner.py", "assertions.py", "regress.py"),
+    *("baseline.json", "calibrations.json", "labels.csv"),
+)
 
 
 @dataclass(frozen=True)
@@ -138,3 +143,10 @@ def damage_since(baseline: Snapshot, cases: Sequence[Case]) -> list[Damage]:
     """The cells that a spreadsheet has rewritten since the baseline was accepted."""
     model = parse_spec(baseline.model)
     return find_damage(baseline, cases, model.target if model.provider.kind == "column" else "")
+
+
+def files_of(folder: Path, values: Mapping[str, object]) -> list[Path]:
+    """The files of a suite with these settings, present or not. No other output may replace one."""
+    named = (values.get(name) for name in ("tests", "prompt", "system", "tools", "schema"))
+    names = [*_USUAL_FILES, *(name for name in named if isinstance(name, str) and name)]
+    return [*(folder / name for name in names), *folder.glob("prompts/judge_*.txt")]

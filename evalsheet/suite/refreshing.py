@@ -1,4 +1,4 @@
-"""`--no-cache`: drops the replies that a run will replace, before it asks for the first.
+"""`--no-cache`: sets aside the replies that a run will replace, before it asks for the first.
 
 So if the run is cut short, the next one finishes the refresh, with or without the flag.
 """

@@ -6,15 +6,18 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from evalsheet.errors import InputError
+from evalsheet.errors import InputError, Problems
 from evalsheet.files import can_write_in
 from evalsheet.models.calls import Calls, Shared
 from evalsheet.settings import Settings, merge, read_keys
 from evalsheet.sheets.cases import find_sheet
 from evalsheet.store.journal import PARTIAL, Journal
-from evalsheet.store.page import discard_page
+from evalsheet.store.outputs import Output
+from evalsheet.store.page import page_in
+from evalsheet.store.results import outputs_in
 from evalsheet.store.samples import forget_samples
 from evalsheet.suite.estimate import needs_an_api
+from evalsheet.suite.inputs import Inputs, files_of
 from evalsheet.suite.plan import Plan, make_plan
 from evalsheet.suite.refreshing import forget_cached
 from evalsheet.suite.run_lock import own_turn
@@ -55,11 +58,25 @@ def _require_destinations(folder: Path, out: str, settings: Settings) -> None:
         raise InputError(f"--record: {settings.record} cannot be written. Name another file.")
 
 
+def _require_free_outputs(inputs: Inputs, out: str) -> None:
+    folder, record = inputs.folder, inputs.settings.record
+    attached = {Path(file.path) for case in inputs.cases for file in case.files}
+    taken, problems = [*files_of(folder, vars(inputs.settings)), *attached], Problems()
+    outputs = [*outputs_in(folder / out), page_in(folder / out)]
+    if record:
+        outputs.append(Output(folder / record, "recordings", "Name another file with --record"))
+    for output in outputs:
+        with problems:
+            output.require_free(taken)
+        taken.append(output.path)
+    problems.raise_if_any()
+
+
 def _mark_stale(folder: Path, out: str) -> None:
     """From here on, the gate refuses the earlier results."""
     if (folder / out).is_dir():
         Journal(folder, out).start()
-        discard_page(folder / out)
+        page_in(folder / out).discard()
 
 
 def _require_no_batch_waiting(plan: Plan, calls: Calls) -> None:
@@ -95,6 +112,7 @@ def validated(
 
             require_batch_apis(plan)
         if not settings.dry_run:
+            _require_free_outputs(plan.inputs, out)
             if plan.no_key and needs_an_api(plan, calls):
                 plan.no_key.raise_if_any()
             _require_no_batch_waiting(plan, calls)
