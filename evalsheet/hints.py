@@ -11,17 +11,19 @@ _OF_THE_GRADERS = ("judge", "judge_base_url", "embedder", "embedder_base_url")
 _KEYS = ("api_key_env", "judge_api_key_env", "embedder_api_key_env")
 _NEEDED = {
     "check": (*_OF_THE_SUITE, *_OF_THE_GRADERS),
-    "run": (*_OF_THE_SUITE, *_OF_THE_GRADERS, *_KEYS, "extract", "out"),
+    "run": (*_OF_THE_SUITE, *_OF_THE_GRADERS, *_KEYS, "header", "param", "extract", "out"),
     "regress": ("out", "against", "policy", "control", "max_cost_growth"),
 }
-_given: dict[str, str] = {}  # by the command line that is running, or the run that it gates
+_given: dict[str, list[str]] = {}  # by the command line that is running, or the run that it gates
 
 
 def remember(folder: Path, flags: Mapping[str, object]) -> None:
     """A URL with a query is left out, since that may be a secret."""
-    texts = {n: v for n, v in flags.items() if isinstance(v, str) and not ("://" in v and "?" in v)}
-    numbers = {n: f"{v:g}" for n, v in flags.items() if type(v) in (int, float)}
-    _given.update(texts | numbers, suite="" if shown(folder) == "." else shown(folder))
+    for name, value in {**flags, "suite": "" if shown(folder) == "." else shown(folder)}.items():
+        each = value if isinstance(value, list | tuple) else [value]
+        texts = [f"{v:g}" if type(v) in (int, float) else v for v in each]
+        if all(isinstance(text, str) and not ("://" in text and "?" in text) for text in texts):
+            _given[name] = [str(text) for text in texts if text]
 
 
 def start_again(folder: Path, flags: Mapping[str, object]) -> None:
@@ -32,7 +34,6 @@ def start_again(folder: Path, flags: Mapping[str, object]) -> None:
 
 def command(name: str, *arguments: str, without: Collection[str] = ()) -> str:
     """`arguments` are shown as they are."""
-    needed = (n for n in ("suite", *_NEEDED.get(name, ("out",))) if _given.get(n))
-    kept = (name for name in needed if name not in without)
-    flags = (f"--{n.replace('_', '-')} {shlex.quote(_given[n])}" for n in kept)
+    needed = (n for n in ("suite", *_NEEDED.get(name, ("out",))) if n not in without)
+    flags = (f"--{n.replace('_', '-')} {shlex.quote(v)}" for n in needed for v in _given.get(n, ()))
     return " ".join(["evalsheet", name, *arguments, *flags])

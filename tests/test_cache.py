@@ -118,8 +118,12 @@ def test_a_cache_that_cannot_be_written_is_a_warning(suite, server, block):
 
 
 def test_results_that_cannot_be_replaced_lose_no_reply(suite, server):
+    def answer(seen):  # a folder in its place is what a lock is on Windows, even to root
+        (suite / "results/results.csv").mkdir(parents=True, exist_ok=True)
+        return marked(seen)
+
     suite.sheet(*ROWS)
-    (suite / "results/results.csv").mkdir(parents=True)  # what a lock is on Windows, even to root
+    server.answer = answer
     assert "Close any program" in suite("run", *server.flags(), code=3).err
     assert [path.name for path in (suite / "results").iterdir()] == ["results.csv"]
     (suite / "results/results.csv").rmdir()

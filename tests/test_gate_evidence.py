@@ -76,7 +76,7 @@ def verdict(model, kept, source, rules=AGAINST, prompt="new", servers=HERE):
         ((0, 5), "1", "0", "broke", ""),
         ((5, 5), "1", "100", "broke unreliable", ""),
         (None, "1", "1", "broke", "under 5 runs"),
-        (None, "0", "0", "broke", "under 5 runs"),
+        (None, "0", "0", "broke", "The old code fails a too"),
     ],
 )
 def test_an_applications_drop_is_flaky_only_if_neither_the_record_nor_the_control_finds_it(

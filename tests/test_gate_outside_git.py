@@ -102,6 +102,18 @@ def test_a_record_is_made_once_announced_and_kept_while_its_test_is_unchanged(ap
     assert records()["steady6"] == {"passes": 5, "runs": 5}
 
 
+def test_a_poor_record_is_named_and_made_again_once_the_case_passes(app):
+    (app / "baseline.json").unlink()
+    app("run")
+    outage = app("regress", "--update", env={"FORGET": "steady0"}).err
+    assert "failed most of those runs: steady0" in outage
+    app("run")
+    app("regress", "--update")
+    app.env["FORGET"] = "steady0"
+    app("run")
+    assert app("regress", "--json", code=1).json["broke"] == ["steady0"]
+
+
 def test_a_replay_is_no_run_of_an_application(app):
     app("run", "--record", "recorded.jsonl")
     app.write("prompts/v1.txt", "{input}")
@@ -148,6 +160,18 @@ def test_another_gateway_or_header_blocks_and_the_providers_drift_does_not(
     api("regress", *AGAINST, "--committed", code=1)
     assert gate(api, 0)["drift"] == ["a"]
     assert "pc-small-model" not in api.read("baseline.json")
+
+
+def test_a_route_that_a_variable_chose_blocks_in_a_shell_without_it_until_accepted(api, server):
+    server.answer = lambda seen: "no" if seen.headers["x-route"] == "bad" else "yes"
+    api.env["ROUTE"], header = "good", ("--header", "X-Route: ${ROUTE}")
+    api.accept(*header)
+    api.commit()
+    api("run", *header, env={"ROUTE": "bad"})
+    out = api("regress", "--against", "HEAD", env={"ROUTE": "bad"}, code=1).out
+    assert "--header 'X-Route: ${ROUTE}' && evalsheet regress --update --reason" in out
+    api("regress", "--against", "HEAD", code=1)
+    api("regress", "--update", code=2)
 
 
 def test_a_new_server_that_was_accepted_gets_the_benefit_of_the_doubt_again(api, server):
@@ -238,19 +262,23 @@ def test_a_row_of_the_refs_sheet_is_never_lost_to_its_encoding_or_its_damage(sui
 def test_a_rule_in_the_suites_own_script_holds_in_ci_and_a_branch_cannot_remove_it(api):
     script = (ROOT / "regress.py").read_text()
     rule = """found = decide(results, baseline, gate.rules, samples)
-    found.blocks = ["no new cases on Fridays"] * bool(found.new)
+    found.blocks = __import__("policy").BLOCKS * bool(found.new)
     return found"""
     api.write(
         "regress.py", script.replace("return decide(results, baseline, gate.rules, samples)", rule)
     )
+    api.write("policy.py", "BLOCKS = ['no new cases on Fridays']")
     api.commit()
     api.git("branch", "-f", "main")
     api.edit("tests.csv", "a,[[yes]] a", "d,[[yes]] d,yes,exact_match\na,[[yes]] a")
     assert "BLOCK: no new cases on Fridays" in api("ci", *AGAINST, code=1).out
     assert api("report", "--json").json["verdict"] == "BLOCK"
-    api.write("regress.py", script)
+    api.write("policy.py", "BLOCKS = []")
     api("ci", *AGAINST, code=1)
-    api.git("checkout", "-q", "tests.csv", "regress.py")
+    api.write("regress.py", script)
+    (api / "policy.py").unlink()
+    api("ci", *AGAINST, code=1)
+    api.git("checkout", "-q", "tests.csv", "regress.py", "policy.py")
     api.edit("tests.csv", "a,[[yes]] a,yes,exact_match\n", "")  # which its script would let through
     assert gate(api, 1)["removed"] == ["a"]
 

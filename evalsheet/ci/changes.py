@@ -10,6 +10,7 @@ from evalsheet import environment, git
 from evalsheet.ci.code import Code
 from evalsheet.errors import InputError, Problems
 from evalsheet.files import read_text
+from evalsheet.gate.own_rules import SCRIPT, has_own_rules
 from evalsheet.models.providers import RECORDINGS, Spec, parse_spec
 from evalsheet.settings import FILE, merge, read_keys
 from evalsheet.store.baseline import FILE as BASELINE
@@ -79,6 +80,8 @@ def _why(folder: Path, ref: str) -> str:
     code = [Code(*function_and_roots(folder, target)) for target in functions]
     if (folder / "assertions.py").exists():
         code.append(Code(folder / "assertions.py", [folder]))
+    if has_own_rules(folder):
+        code.append(Code(folder / SCRIPT, [folder]))
     read = {_real(folder / name) for name in set(_named_files(inputs, keys, specs))}
     read.update(*(each.files for each in code), _read_last_time(folder, settings.out))
     everything = watching.watches_everything(settings)

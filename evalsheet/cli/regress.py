@@ -157,7 +157,9 @@ class Gated:
         lines = list(verdict_lines(decision, self.last.run))
         if decision.verdict == "BLOCK" and not (decision.critical or decision.damage):
             accept = hints.command("regress", "--update", '--reason "why"')
-            ways = ["change the limit, which no baseline moves"] * bool(decision.bars)
+            ways = ["change the limit or your own rule, which no baseline moves"] * bool(
+                decision.bars
+            )
             ways += [accept] * (len(decision.blocks) > len(decision.bars))
             lines.append(f"If that is intended: {'. For the rest: '.join(ways)}")
         return lines

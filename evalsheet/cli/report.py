@@ -123,7 +123,7 @@ def execute(arguments: argparse.Namespace, brief: bool = False) -> int:
     if judge := run.summary["judge"]:
         findings = replace(findings, calibration=calibration_note(folder, judge))
     page.write(html_report(origin, findings, attempts, _scores(folder, out, run), to_review))
-    if findings.problem:
+    if findings.problem and not brief:
         terminal.complain(findings.problem)
     if arguments.json:
         problem = {"error": findings.problem} if findings.problem else {}

@@ -10,9 +10,9 @@ from evalsheet.settings import Settings
 from evalsheet.text import listed
 
 
-def _on_main(*arguments: str) -> str:
-    update = hints.command("regress", "--update", *arguments, without=("against", "control"))
-    return f"on the main branch: {hints.command('run')} && {update}"
+def _accept_on_main() -> str:
+    update = hints.command("regress", "--update", '--reason "why"', without=("against", "control"))
+    return f"run on the main branch: {hints.command('run')} && {update}"
 
 
 def _on_the_record(found: Decision) -> Iterator[str]:
@@ -26,16 +26,15 @@ def _on_the_record(found: Decision) -> Iterator[str]:
         old, causes = "version", "the baseline was made at another server, or with other headers"
         if is_application(found.results):
             old, causes = "code", "an index, a package, a variable, a server or the provider"
-        settle = _on_main('--reason "why"')
         yield (
             f"The old {old} fails {listed(shared) or 'these cases'} too, so the cause may be "
-            f"outside git: {causes}. To accept that for every branch, run {settle}"
+            f"outside git: {causes}. To accept that for every branch, {_accept_on_main()}"
         )
-    unproven = (name for name in held if name not in {*found.confirmed, *found.drift})
+    unproven = (name for name in held if name not in {*found.confirmed, *found.drift, *shared})
     if thin := [name for name in unproven if not record.record_of(before.entries[name])]:
         yield (
             f"The baseline has under {record.RUNS} runs of {listed(thin)}, too few to tell a drop "
-            f"from noise. To renew it, run {_on_main()}"
+            f"from noise. To renew it, {_accept_on_main()}"
         )
 
 

@@ -1,8 +1,7 @@
 """The version that a run tested, and a plan that asks an older one."""
 
-import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -129,7 +128,9 @@ def control_server(
     old = baseline.version
     if old is None or (control and parse_spec(control).name != old.model):
         return ""
-    return model_endpoint(folder, _old_settings(now, results.version, old, old.model)).server
+    with suppress(InputError):  # `control_plan` says why it cannot be asked
+        return model_endpoint(folder, _old_settings(now, results.version, old, old.model)).server
+    return ""
 
 
 def _prompt_at(folder: Path, inputs: Inputs) -> str:
@@ -137,16 +138,6 @@ def _prompt_at(folder: Path, inputs: Inputs) -> str:
     if not (folder / name).exists() and not (inputs.folder / name).exists():
         return inputs.prompt.text
     return read_template(folder / name, inputs.table.columns).text
-
-
-@contextmanager
-def _old_code(folder: Path, reference: Reference) -> Iterator[tuple[Path, tuple[str, str]]]:
-    """The suite's folder in a copy of that commit, and the repository's root here and there."""
-    with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        top, copy = git.top(folder), Path(scratch).resolve() / "tree"
-        git.check_out(top, reference.commit, copy)
-        place = os.path.relpath(folder / reference.place, top)
-        yield copy / place, (str(top), str(copy))
 
 
 @contextmanager
@@ -166,7 +157,7 @@ def control_plan(
         try:
             moved = None
             if reference and parse_spec(spec).provider.kind == "function":
-                then, moved = held.enter_context(_old_code(folder, reference))
+                then, moved = held.enter_context(reference.checked_out())
                 file = (then / parse_spec(spec).target.rpartition(":")[0]).resolve()
                 # A control that REF lacks is taken from the working tree.
                 if not rules.control or (file.is_relative_to(moved[1]) and file.is_file()):

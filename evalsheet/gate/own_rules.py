@@ -4,7 +4,7 @@ import ast
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from pathlib import Path
 from types import ModuleType
 
 from evalsheet import environment, git
@@ -18,40 +18,38 @@ from evalsheet.starter import STARTER, edited_scripts_run
 from evalsheet.suite.scripts import is_edited
 
 SCRIPT = "regress.py"
+_MODULE = "evalsheet_suite_rules"
 
 
-def _edited_scripts(last: LastRun) -> Iterator[tuple[str, str]]:
-    """The place and source of each. REF's counts too, so that a branch cannot take a rule out."""
-    path, ref = last.folder / SCRIPT, last.reference
-    sources = {read_text(path): shown(path)} if path.is_file() else {}
-    if ref and (theirs := git.read_at(last.folder, ref.commit, f"{ref.place}/{SCRIPT}")):
-        sources.setdefault(theirs, f"{SCRIPT} at {ref.name}")
-    return ((place, text) for text, place in sources.items() if is_edited(SCRIPT, text.encode()))
+def has_own_rules(folder: Path) -> bool:
+    return (folder / SCRIPT).is_file() and is_edited(SCRIPT, (folder / SCRIPT).read_bytes())
 
 
 def _main_block(source: str) -> list[str]:
-    with suppress(SyntaxError, ValueError):
-        tests = (node for node in ast.parse(source).body if isinstance(node, ast.If))
-        return [ast.dump(node) for node in tests if "__main__" in ast.unparse(node.test)]
-    return []
+    tests = (node for node in ast.parse(source).body if isinstance(node, ast.If))
+    return [ast.dump(node) for node in tests if "__main__" in ast.unparse(node.test)]
 
 
-def _decision_of(place: str, source: str, last: LastRun, gate: Gate) -> Decision:
-    if _main_block(source) != _main_block(read_text(STARTER / SCRIPT)):
-        raise InputError(
-            f"{place} was edited, and only `python {SCRIPT}` would run all of it. Keep its last "
-            "lines as `evalsheet init` writes them, and put your rules in its function regress()."
-        )
-    path, module = last.folder / SCRIPT, ModuleType("evalsheet_suite_rules")
-    module.__file__, sys.modules[module.__name__] = str(path), module
+def _decision_of(folder: Path, place: str, last: LastRun, gate: Gate) -> Decision:
+    """`folder` has the script, and the modules that it imports."""
+    source, path = read_text(folder / SCRIPT), last.folder / SCRIPT
+    module = sys.modules[_MODULE] = ModuleType(_MODULE)
+    module.__file__ = str(path)
     edited_scripts_run.add(path)
     try:
-        with environment.imports_from(last.folder):
+        if _main_block(source) != _main_block(read_text(STARTER / SCRIPT)):
+            raise InputError(
+                f"{place} was edited, and only `python {SCRIPT}` would run all of it. Keep its "
+                "last lines as `evalsheet init` writes them, and put your rules in regress()."
+            )
+        with environment.imports_from(folder):
             exec(compile(source, path, "exec", dont_inherit=True), vars(module))
             if isinstance(found := module.regress(gate), Decision):
                 return found
     except (InputError, NoVerdict):
         raise
+    except SyntaxError as error:
+        raise InputError(f"{place} cannot be run: {error}. Correct it.") from None
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
@@ -59,10 +57,20 @@ def _decision_of(place: str, source: str, last: LastRun, gate: Gate) -> Decision
     raise InputError(f"{place}: regress() must return the Decision that decide() gave it.")
 
 
+def _own_decisions(last: LastRun, gate: Gate) -> Iterator[Decision]:
+    """REF's script counts too, with REF's modules, so that a branch cannot take a rule out."""
+    if has_own_rules(last.folder):
+        yield _decision_of(last.folder, shown(last.folder / SCRIPT), last, gate)
+    if ref := last.reference:
+        theirs = git.read_bytes_at(last.folder, ref.commit, f"{ref.place}/{SCRIPT}")
+        if theirs and is_edited(SCRIPT, theirs):
+            with ref.checked_out() as (folder, _):
+                yield _decision_of(folder, f"{SCRIPT} at {ref.name}", last, gate)
+
+
 def with_own_rules(found: Decision, last: LastRun, gate: Gate) -> Decision:
     """Adds each block and note of the suite's own script that `found` lacks."""
-    for place, source in _edited_scripts(last):
-        own = _decision_of(place, source, last, gate)
+    for own in _own_decisions(last, gate):
         added = [str(block) for block in own.blocks if block not in found.blocks]
         found.blocks += added
         found.bars += added

@@ -24,6 +24,11 @@ def record_of(entry: Entry) -> Counts | None:
     return entry.counts if entry.status == "pass" else Counts(entry.counts.runs, entry.counts.runs)
 
 
+def is_poor(record: Counts | None) -> bool:
+    """Whether the case failed most of its runs, so that even a break may not show."""
+    return record is not None and 2 * record.passes < record.runs
+
+
 def has_something_to_lose(entry: Entry) -> bool:
     """Whether the case passed, or some of its checks did."""
     return entry.status == "pass" or any(o.status == "pass" for o in entry.all_outcomes)

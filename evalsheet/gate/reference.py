@@ -1,7 +1,11 @@
 """`--against REF`: the rules, baseline and sheet that a branch is held to."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from evalsheet import git
 from evalsheet.errors import InputError
@@ -50,6 +54,14 @@ class Reference:
             raise InputError(f"{self.name} has no file {name}.")
         (copy := into / Path(name).name).write_bytes(content)
         return copy
+
+    @contextmanager
+    def checked_out(self) -> Iterator[tuple[Path, tuple[str, str]]]:
+        """The suite's folder in a copy of this commit, and the repository's root here and there."""
+        with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            top, copy = git.top(self.folder), Path(scratch).resolve() / "tree"
+            git.check_out(top, self.commit, copy)
+            yield copy / os.path.relpath(self.folder / self.place, top), (str(top), str(copy))
 
     def baseline(self, own: Snapshot | None, own_keys: Json, summary: Summary) -> Snapshot | None:
         """This commit's, moved on by what the branch accepted. None if there is none to use."""

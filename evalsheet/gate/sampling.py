@@ -80,7 +80,8 @@ class Sampler:
                 code.append(
                     fingerprints.model_files(last.folder, Settings(model=control or "fake"))
                 )
-        return digest([self._new_key, baseline.version and asdict(baseline.version), control, code])
+        version = baseline.version and asdict(baseline.version)
+        return digest([self._new_key, version, control, code, self.old_server()])
 
     def _key(self, draw: Draw) -> object:
         case = self._case(draw)
@@ -139,6 +140,8 @@ class Sampler:
 
     def old_server(self) -> str:
         last, versions = self._last, (self._results, self._baseline)
+        if not self._results.servers:
+            return ""
         with environment.of_suite(last.folder):
             now = _settings_of_last_run(last)
             return control_server(last.folder, now, *versions, last.settings.control)

@@ -13,7 +13,7 @@ from evalsheet.gate.decision import Decision
 from evalsheet.gate.evidence import draws_for_records, is_application, is_live, make_records
 from evalsheet.gate.last_run import LastRun
 from evalsheet.gate.sampling import NotAsked, Sampler
-from evalsheet.snapshots import Snapshot
+from evalsheet.snapshots import Entry, Snapshot
 from evalsheet.store.baseline import FILE as BASELINE
 from evalsheet.store.baseline import read_baseline, write_baseline
 from evalsheet.text import count, listed, nfc, quoted, suggest
@@ -55,13 +55,15 @@ def _to_record(
     is_wanted = is_application(found.results) or (renew and found.evidence.below_record)
     if not (is_live(found.results) and is_wanted):
         return []
-    return [
-        name
-        for name in only or accepted.entries
-        if (line := accepted.entries.get(name))
-        and record.has_something_to_lose(line)
-        and (renew or not record.record_of(line))
-    ]
+
+    def needs_one(name: str, line: Entry) -> bool:
+        # A poor record may date from before a fix, or from an outage.
+        may_be_better = record.is_poor(line.record) and name not in found.excused
+        is_due = renew or may_be_better or not record.record_of(line)
+        return is_due and record.has_something_to_lose(line)
+
+    lines = accepted.entries
+    return [name for name in only or lines if name in lines and needs_one(name, lines[name])]
 
 
 def _with_records(last: LastRun, found: Decision, accepted: Snapshot, names: list[str]) -> Snapshot:
@@ -82,6 +84,11 @@ def _with_records(last: LastRun, found: Decision, accepted: Snapshot, names: lis
                 f"{why}\nThe baseline was not updated. The same command goes on from there, or "
                 "add --no-confirm to make no record."
             ) from None
+    if poor := [name for name, each in records.items() if record.is_poor(each)]:
+        log.warning(
+            f"Barely protected, because they failed most of those runs: {listed(poor)}. "
+            "Each is asked again by the next update in which it passes."
+        )
     lines = {name: replace(accepted.entries[name], record=each) for name, each in records.items()}
     return replace(accepted, entries={**accepted.entries, **lines})
 

@@ -82,7 +82,8 @@ class Output:
     @contextmanager
     def writing(self) -> Iterator[IO[str]]:
         """A file that takes this one's place once it is complete."""
-        self.require_free()
+        if not self.path.is_dir():  # which no file can replace
+            self.require_free()
         with replacing(self.path) as file:
             yield file
 
