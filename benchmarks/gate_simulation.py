@@ -12,8 +12,9 @@ from dataclasses import replace
 
 from evalsheet.gate.decide import decide
 from evalsheet.gate.evidence import Draw, gather, make_records
+from evalsheet.gate.pairing import Pairing
 from evalsheet.settings import Settings
-from evalsheet.snapshots import Entry, Snapshot, Test, Version
+from evalsheet.snapshots import Baseline, Entry, Results, Test, Version
 from evalsheet.stats import Counts
 from evalsheet.types import Check
 
@@ -69,7 +70,7 @@ class Simulated:
         return SERVER
 
 
-def run(model: str, prompt: str, rates: list[float], repeat: int, rng: random.Random) -> Snapshot:
+def run(model: str, prompt: str, rates: list[float], repeat: int, rng: random.Random) -> Results:
     entries = [
         Entry(TEST, "pass" if 2 * passes > repeat else "fail", Counts(passes, repeat))
         for passes in range(repeat + 1)
@@ -77,12 +78,13 @@ def run(model: str, prompt: str, rates: list[float], repeat: int, rng: random.Ra
     passes = (sum(rng.random() < rate for _ in range(repeat)) for rate in rates)
     cases = {str(number): entries[each] for number, each in enumerate(passes)}
     servers = {"model": SERVER} if model == API else {}
-    return Snapshot(cases, model, version=Version(model, prompt), servers=servers)
+    return Results(cases, model, version=Version(model, prompt), servers=servers)
 
 
-def first_baseline(model: str, rates: list[float], rng: random.Random) -> Snapshot:
+def first_baseline(model: str, rates: list[float], rng: random.Random) -> Baseline:
     """What a plain `run` and `regress --update` make."""
-    baseline = run(model, "old {input}", rates, 1, rng)
+    ran = run(model, "old {input}", rates, 1, rng)
+    baseline = Baseline(ran.entries, model, version=ran.version, servers=ran.servers)
     if model == API:
         return baseline
     passing = [name for name, entry in baseline.entries.items() if entry.status == "pass"]
@@ -112,7 +114,7 @@ def simulate(
         baseline = first_baseline(model, rates["old"], rng)
         results = run(model, "new {input}", rates["new"], repeat, rng)
         source = Simulated(rates | {"old": rates["new"]} if outside_git else rates, rng)
-        evidence = gather(results, baseline, rules, source) if confirm else None
+        evidence = gather(Pairing(baseline, results), rules, source) if confirm else None
         blocked += decide(results, baseline, rules, evidence).verdict == "BLOCK"
         calls += len(source.drawn)
     return blocked / trials, calls / trials / size

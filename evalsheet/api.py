@@ -1,37 +1,53 @@
-"""`evalsheet run` and `evalsheet regress` as functions, which return and raise and do not exit."""
+"""Running and gating a suite from Python. The commands do the same, and then print and exit."""
 
-import argparse
 import logging
 import sys
 from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path, PurePath
+from typing import TYPE_CHECKING
 
 from evalsheet import hints
-from evalsheet.cli import regress as regress_cli
-from evalsheet.cli import run as run_cli
 from evalsheet.errors import InputError
-from evalsheet.gate.decision import Decision
-from evalsheet.secrets import redact
-from evalsheet.settings import OPTIONS, merge
+from evalsheet.settings import OF_A_RUN, OF_THE_GATE, OPTIONS, merge
+from evalsheet.suite.estimate import estimate
 from evalsheet.suite.running import Suite
 from evalsheet.suite.scripts import starter_run
-from evalsheet.suite.setup import set_up
-from evalsheet.text import digest, visible
-from evalsheet.types import Run
+from evalsheet.suite.setup import Setup, set_up
+from evalsheet.text import digest
+from evalsheet.types import Json, Run
+
+if TYPE_CHECKING:
+    from evalsheet.gate.decision import Decision
 
 log = logging.getLogger("evalsheet")
+# Given the number of jobs, it gives a function to call as each is done.
+Progress = Callable[[int], AbstractContextManager[Callable[[], None]]]
+_OF_RUN, _OF_REGRESS = ({n for names in g.values() for n in names} for g in (OF_A_RUN, OF_THE_GATE))
 # By folder and `out`: a digest of the summary of the last run that this process made.
 _latest: dict[tuple[Path, object], str] = {}
 
 
-def _settings_of(add_arguments: Callable[[argparse.ArgumentParser], None]) -> set[str]:
-    add_arguments(parser := argparse.ArgumentParser())
-    return {action.dest for action in parser._actions}
+def run_suite(
+    folder: Path,
+    flags: Mapping[str, object],
+    loop: Callable[[Suite], Run] | None = None,
+    *,
+    progress: Progress = lambda total: nullcontext(lambda: None),
+    tell: Callable[[str], None] = lambda news: None,
+) -> tuple[Run, Setup]:
+    """`loop` is the function of a suite's runner.py. `tell` is given the news of a batch."""
+    with set_up(folder, flags) as setup:
+        plan, setup.on_batch_news = setup.plan, tell
+        total = plan.inputs.settings.repeat * sum(not case.skip for case in plan.cases)
+        with progress(total) as setup.on_scored:
+            return (loop or starter_run(plan.inputs.folder))(Suite(setup)), setup
 
 
-# A table has no flag. `min_score` sets the exit code of `evalsheet run`, and a function has none.
-_OF_RUN = _settings_of(run_cli.add_arguments) - {"min_score"} | {"params", "judge_params", "prices"}
-_OF_REGRESS = _settings_of(regress_cli.add_arguments) | {"prices"}
+def dry_run(folder: Path, flags: Mapping[str, object]) -> Json:
+    """How many calls a run would make, and the most that they could cost."""
+    with set_up(folder, {**flags, "dry_run": True}) as setup:
+        return estimate(setup.plan, setup.calls)
 
 
 def _flags(given: Mapping[str, object], function: str, own: Collection[str]) -> dict[str, object]:
@@ -74,28 +90,12 @@ def run(folder: str | Path = ".", **settings: object) -> Run:
 
         made = run_callable(folder, Inspected(function, sys._getframe(1).f_globals), flags)
     else:
-        with set_up(folder, flags) as setup:
-            made = starter_run(folder)(Suite(setup))
+        made, _ = run_suite(folder, flags)
     _latest[folder.resolve(), flags.get("out")] = digest(made.summary)
     return made
 
 
-class _Explained(Decision):
-    """A Decision that prints as the command does, and is true only for GO.
-
-    Inside the package `if decision` asks whether there is one, so Decision itself is always true.
-    """
-
-    text = ""
-
-    def __bool__(self) -> bool:
-        return self.verdict == "GO"
-
-    def __repr__(self) -> str:
-        return self.text
-
-
-def regress(folder: str | Path = ".", **rules: object) -> Decision:
+def regress(folder: str | Path = ".", **rules: object) -> "Decision":
     """Compare the last results in `folder` with the baseline, as `evalsheet regress` does.
 
     Each flag is a keyword, as in `against="main"` or `update=True`. The Decision's `verdict` is
@@ -105,6 +105,8 @@ def regress(folder: str | Path = ".", **rules: object) -> Decision:
     Raises InputError if the results are stale or not those of this process's last `run`, there is
     no baseline or a rule is wrong. Raises NoVerdict if `confirm` could not ask a case again.
     """
+    from evalsheet.gating import gate_last_run  # a run does not pay for importing the gate
+
     if isinstance(folder, Run):
         raise InputError("evalsheet.regress() takes the suite's folder, and not a Run.")
     if rules.get("only") is not None and not rules["only"]:
@@ -114,9 +116,4 @@ def regress(folder: str | Path = ".", **rules: object) -> Decision:
         merge({}, unknown)  # it names each, with the setting that was probably meant
     hints.start_again(folder, flags)
     expected = _latest.get((folder.resolve(), flags.get("out")), "")
-    gated = regress_cli.settle(argparse.Namespace(suite=folder, **flags), expected=expected)
-    decision = _Explained(**vars(gated.decision))
-    decision.text = visible(redact("\n".join(gated.lines())))
-    if gated.accepted:
-        decision.blocks, decision.errors, decision.unknown = [], [], []
-    return decision
+    return gate_last_run(folder, flags, expected=expected)

@@ -12,16 +12,24 @@ from evalsheet import git
 from evalsheet.calibration.asking import Asker, reason, winner
 from evalsheet.checks.classes import with_labels
 from evalsheet.errors import InputError, NoVerdict
-from evalsheet.gate.changes import PAIRED, Change, classify
-from evalsheet.metrics import MetricChange, paired_changes
+from evalsheet.gate.pairing import Change, Pairing, find_renames
 from evalsheet.rules import Rules
 from evalsheet.settings import merge
-from evalsheet.snapshots import Entry, Test, changed_grading, outcomes_for, rules_in, test_of
+from evalsheet.snapshots import (
+    Baseline,
+    Entry,
+    Results,
+    Test,
+    changed_grading,
+    outcomes_for,
+    rules_in,
+    test_of,
+)
 from evalsheet.stats import Counts, drop_p_value, paired_difference, sign_test
 from evalsheet.store.journal import Journal, case_of
-from evalsheet.store.results import RESULTS, read_run, read_run_at
+from evalsheet.store.results import RESULTS, read_run
+from evalsheet.store.revision import Revision
 from evalsheet.suite import fingerprints
-from evalsheet.suite.committed import cases_at
 from evalsheet.text import listed
 from evalsheet.types import Case, Check, Json, Outcome, Result, Run, fails_a_critical_rule
 
@@ -88,9 +96,9 @@ def read_side(folder: Path, out: str, name: str) -> Side:
         raise InputError(
             f"{name} is not a folder with a {RESULTS}, nor a commit. {error}"
         ) from None
-    if found := read_run_at(folder, out, commit, verify=True):
+    if found := (revision := Revision(folder, commit)).results(out, verify=True):
         with suppress(InputError):  # without that commit's sheet, the results tell what they can
-            cases = cases_at(folder, commit, merge({}, found.summary["settings"]))
+            cases = revision.cases(merge({}, found.summary["settings"]))
             return Side(name, found, _if_as_run(cases, found))
         return Side(name, found, {})
     raise InputError(f"{name} has no {out}/{RESULTS}. Choose a commit that holds the results.")
@@ -115,10 +123,16 @@ class Comparison:
         self._a, self._b = a, b
         self._same_sheet = len({side.run.summary["fingerprints"]["tests"] for side in (a, b)}) == 1
         before, after = ({r.id: r for r in side.run.results} for side in (a, b))
-        self._changes = {
-            name: self._classify(before.get(name), after.get(name)) for name in {**after, **before}
-        }
-        self._paired = [(before[name], after[name]) for name in self._named(*PAIRED)]
+        old = {name: a.entry(result) for name, result in before.items()}
+        new = {name: b.entry(result) for name, result in after.items()}
+        self._renamed = find_renames(old, new)
+        for name, was in self._renamed.items():
+            before[name], old[name] = before.pop(was), old.pop(was)
+        for name in old.keys() & new.keys():
+            old[name], new[name] = self._alike(before[name], old[name], after[name], new[name])
+        metrics = [side.run.summary["metrics"] for side in (a, b)]
+        self._pairing = Pairing(Baseline(old, metrics=metrics[0]), Results(new, metrics=metrics[1]))
+        self._paired = [(before[name], after[name]) for name in self._pairing.paired]
         self.differing = [(old, new) for old, new in self._paired if old.actual != new.actual]
         if not self._paired:
             raise InputError(
@@ -126,20 +140,15 @@ class Comparison:
                 "test, so there is nothing to compare. Name two runs of one sheet."
             )
 
-    def _classify(self, a: Result | None, b: Result | None) -> Change:
-        old, new = self._a.entry(a) if a else None, self._b.entry(b) if b else None
-        if a and b and old and new:
-            if self._same_sheet:
-                return classify(old, replace(new, test=old.test))
-            if fails_a_critical_rule([*old.rule_outcomes, *new.rule_outcomes]):  # so its row says
-                new = replace(new, test=replace(new.test, critical=old.test.critical))
-            if not (a.id in self._a.known and b.id in self._b.known):
-                new = replace(new, test=replace(new.test, cells=old.test.cells))
-            return classify(*_comparable(a, old, b, new))
-        return classify(old, new)
-
-    def _named(self, *wanted: Change) -> list[str]:
-        return [name for name, change in self._changes.items() if change in wanted]
+    def _alike(self, a: Result, old: Entry, b: Result, new: Entry) -> tuple[Entry, Entry]:
+        """Makes two entries equal in those parts of the test that either side does not hold."""
+        if self._same_sheet:
+            return old, replace(new, test=old.test)
+        if fails_a_critical_rule([*old.rule_outcomes, *new.rule_outcomes]):  # so its row says
+            new = replace(new, test=replace(new.test, critical=old.test.critical))
+        if not (a.id in self._a.known and b.id in self._b.known):
+            new = replace(new, test=replace(new.test, cells=old.test.cells))
+        return _comparable(a, old, b, new)
 
     def _categories(self) -> Json:
         tallies: dict[str, Counter[str]] = {}
@@ -147,12 +156,6 @@ class Comparison:
             passed = {"a": int(a.status == "pass"), "b": int(b.status == "pass")}
             tallies.setdefault(b.category, Counter()).update({"n": 1, **passed})
         return {name: dict(tallies[name]) for name in sorted(tallies) if name}
-
-    def _metric_changes(self) -> dict[str, MetricChange]:
-        pairs = [(self._a.entry(a), self._b.entry(b)) for a, b in self._paired]
-        totals = (side.run.summary["metrics"] for side in (self._a, self._b))
-        same_cases = set(self._changes.values()) <= {*PAIRED, "skipped"}
-        return paired_changes(pairs, *totals, same_cases=same_cases)
 
     def _cautions(self) -> Iterator[str]:
         a, b = (side.run.summary["fingerprints"]["grading"] for side in (self._a, self._b))
@@ -174,24 +177,25 @@ class Comparison:
                 )
 
     def figures(self) -> Json:
-        pairs = [(Counts(a.passes, a.runs), Counts(b.passes, b.runs)) for a, b in self._paired]
+        pairs, named = self._pairing.counts(self._pairing.paired), self._pairing.named
         mean, low, high = paired_difference(pairs)
         return {
             "a": self._a.as_json(),
             "b": self._b.as_json(),
             "paired": len(pairs),
-            "broke": self._named("broke"),
-            "worse": self._named("worse"),
-            "fixed": self._named("fixed"),
+            "broke": named("broke"),
+            "worse": named("worse"),
+            "fixed": named("fixed"),
+            "renamed_from": self._renamed,
             "changed": [b.id for a, b in self.differing if a.status == b.status],
-            **{key: self._named(change) for key, change in _LEFT_OUT.items()},
+            **{key: named(change) for key, change in _LEFT_OUT.items()},
             "difference": mean,
             "interval": [low, high],
             "p_value": drop_p_value(pairs),
             "p_value_gain": drop_p_value((after, before) for before, after in pairs),
             "categories": self._categories(),
             "metrics": {"a": self._a.run.summary["metrics"], "b": self._b.run.summary["metrics"]},
-            "metric_changes": self._metric_changes(),
+            "metric_changes": self._pairing.metric_changes,
             "cautions": list(self._cautions()),
             "cases": {
                 b.id: {"input": b.input, "a": a.actual, "b": b.actual, "reason": b.reason}

@@ -10,7 +10,8 @@ from pathlib import Path
 from evalsheet import git
 from evalsheet.errors import InputError
 from evalsheet.files import require_format, shown
-from evalsheet.store.results import FORMAT, RESULTS, SUMMARY, read_run_at
+from evalsheet.store.results import FORMAT, RESULTS, SUMMARY
+from evalsheet.store.revision import Revision
 from evalsheet.text import clip
 from evalsheet.types import Json
 
@@ -79,7 +80,7 @@ class History:
 
     def scores(self) -> Iterator[Json]:
         for commit in self.commits:
-            if text := git.read_at(self._folder, commit.id, f"{self._out}/{SUMMARY}"):
+            if text := Revision(self._folder, commit.id).text(f"{self._out}/{SUMMARY}"):
                 try:
                     yield commit.as_json() | _score_fields(text)
                 except (InputError, ValueError, LookupError, TypeError, AttributeError) as error:
@@ -96,7 +97,7 @@ class History:
 
     def _read_state(self, name: str, commit: Commit) -> Json | None:
         try:
-            run = read_run_at(self._folder, self._out, commit.id)
+            run = Revision(self._folder, commit.id).results(self._out)
         except InputError as error:
             _warn_unreadable(commit, error)
             return None

@@ -327,3 +327,34 @@ def merge(keys: Json, flags: Mapping[str, object]) -> Settings:
     if values.get("workers") == OPTIONS["workers"].word:
         values |= {"workers": Settings.workers, "auto_workers": True}
     return Settings(**values, given=given)
+
+
+def _of_group(title: str) -> tuple[str, ...]:
+    return tuple(name for name, option in OPTIONS.items() if option.group == title)
+
+
+# The settings that each step takes, under the titles that --help gives them.
+Groups = Mapping[str, Sequence[str]]
+OF_THE_SUITE: Groups = {SUITE: _of_group(SUITE)}
+OF_THE_MODEL: Groups = {MODEL: _of_group(MODEL)}
+OF_THE_GRADERS: Groups = {JUDGE: _of_group(JUDGE), EMBEDDER: _of_group(EMBEDDER)}
+OF_CALLS = ("workers", "timeout", "rpm", "no_cache", "budget", "max_calls", "prices")
+OF_A_RUN: Groups = {
+    SUITE: (*OF_THE_SUITE[SUITE], "only", "repeat", "all_checks", "watch"),
+    **OF_THE_MODEL,
+    **OF_THE_GRADERS,
+    "Speed and spend": (*OF_CALLS, "batch", "cluster", "dry_run"),
+    "Results": ("out", "results_separator", "record"),
+}
+OF_A_VERDICT: Groups = {
+    "The rules": (
+        *("policy", "tolerance", "min_score", "min_metric", "allow_new_failures"),
+        *("max_cost_growth", "max_p95", "against", "committed", "out"),
+    ),
+    "A noisy model": ("confirm", "control", "workers", "budget", "max_calls", "prices"),
+}
+OF_THE_GATE: Groups = {
+    **OF_A_VERDICT,
+    "Accepting": ("update", "reason", "only"),
+    "Files for CI": ("markdown", "junit"),
+}

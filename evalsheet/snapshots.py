@@ -156,6 +156,8 @@ class Version:
 
 @dataclass(frozen=True)
 class Snapshot:
+    """What a run and a baseline have in common: the cases, and how they were asked and graded."""
+
     entries: Mapping[str, Entry]
     model: str = "fake"
     replayed: bool = False
@@ -167,28 +169,56 @@ class Snapshot:
     # For a live API: a fingerprint of the URL and headers of the model, the judge and the embedder.
     servers: dict[str, str] = field(default_factory=dict)
     costs: Costs | None = None
-    # Only a run has these:
-    p95_seconds: float | None = None
-    lacks_tokens: bool = False  # the model has a price, but a reply had no token counts
-    cases: Sequence[Case] = ()
-    subject: str = ""  # a fingerprint of what was tested: the version and its code
-    altered: bool = False  # the suite's own runner changed replies
-    # Only a baseline has these. An acceptance is {"old": …, "new": …, "reason": …}.
-    accepted: Mapping[str, Sequence[Json]] = field(default_factory=dict)  # by case
-    accepted_setup: Mapping[str, Sequence[Json]] = field(default_factory=dict)  # by part or "model"
-    renamed: Mapping[str, str] = field(default_factory=dict)  # the id that each case was stored as
-    regraded: Collection[str] = ()  # dropped cases whose stored answer fails today's checks too
-    # And only under --against:
-    original: "Snapshot | None" = None  # that commit's own, before the branch's acceptances
-    honoured: Sequence[tuple[str, str]] = ()  # what the branch accepted, and why
-    accepted_subject: str = ""  # the one whose broad drop it accepted
-    accepted_rises: Sequence[Json] = ()  # of the cost, oldest first
-    cautions: Sequence[str] = ()  # how a merge would change the gate itself
-    branch: "Snapshot | None" = None  # the branch's own baseline
 
     @property
     def score(self) -> float | None:
+        """From 0 to 100, or None if no case is worth a point."""
         return score_of(self.entries.values())
+
+
+@dataclass(frozen=True)
+class Results(Snapshot):
+    """A run, as the gate sees it."""
+
+    cases: Sequence[Case] = ()
+    subject: str = ""  # a fingerprint of what was tested: the version and its code
+    altered: bool = False  # the suite's own runner changed replies
+    p95_seconds: float | None = None
+    lacks_tokens: bool = False  # the model has a price, but a reply had no token counts
+
+
+@dataclass(frozen=True)
+class Branch:
+    """Under --against: what a branch's own baseline has accepted since that commit's."""
+
+    own: "Baseline"
+    start: "Baseline"  # that commit's, before those acceptances
+    honoured: Sequence[tuple[str, str]] = ()  # each case or part of the setup, and its reason
+    subject: str = ""  # the version whose broad drop it accepted
+    rises: Sequence[Json] = ()  # the acceptances of a higher cost, oldest first
+
+
+@dataclass(frozen=True)
+class Baseline(Snapshot):
+    """The accepted results. An acceptance is `{"old": …, "new": …, "reason": …}`."""
+
+    accepted: Mapping[str, Sequence[Json]] = field(default_factory=dict)  # by case
+    accepted_setup: Mapping[str, Sequence[Json]] = field(default_factory=dict)  # by part or "model"
+    # The rest is found when it is compared, and is not stored.
+    renamed: Mapping[str, str] = field(default_factory=dict)  # the id that each case was stored as
+    regraded: Collection[str] = ()  # dropped cases whose stored answer fails today's checks too
+    cautions: Sequence[str] = ()  # how a merge would change the gate itself
+    branch: Branch | None = None
+
+    @property
+    def honoured(self) -> Sequence[tuple[str, str]]:
+        """What a branch accepted since --against, and why."""
+        return self.branch.honoured if self.branch else ()
+
+    @property
+    def original(self) -> "Baseline":
+        """This baseline before a branch's acceptances moved it on."""
+        return self.branch.start if self.branch and self.honoured else self
 
 
 def score_of(entries: Iterable[Entry]) -> float | None:

@@ -27,6 +27,11 @@ def weighted_score(outcomes: Iterable[tuple[float, bool]]) -> float | None:
     return 100 * earned / possible if possible else None
 
 
+def under(score: float | None, bar: float | None) -> bool:
+    """Whether a score misses a bar by more than a rounding error. False if either is absent."""
+    return score is not None and bar is not None and score < bar - 1e-9
+
+
 def percentile(ordered: Sequence[float], share: float) -> float | None:
     """By nearest rank, to four places."""
     return round(ordered[math.ceil(share * len(ordered)) - 1], 4) if ordered else None

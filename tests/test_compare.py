@@ -51,7 +51,7 @@ def test_commits_and_the_cases_that_cannot_be_paired(suite):
     suite("run")
     suite.commit()
     suite.sheet(
-        *("new,q,yes,label,,no", "edited,other,yes,label,,no", "bar,q,no,label,,yes"),
+        *("new,another,yes,label,,no", "edited,other,yes,label,,no", "bar,q,no,label,,yes"),
         *("a,q,yes,label,,yes", "err,q,yes,label,,boom"),
     )
     label = "lambda ctx: {'yes': False, 'no': False}[ctx.actual]"
@@ -70,9 +70,21 @@ def test_commits_and_the_cases_that_cannot_be_paired(suite):
 
 def test_runs_with_nothing_in_common_are_refused(suite):
     for name in "ab":
-        suite.sheet(f"{name},q,yes,label,,yes")
+        suite.sheet(f"{name},q{name},yes,label,,yes")
         suite("run", "--out", name)
     assert "no case in common" in suite("compare", "a", "b", code=2).err
+
+
+def test_a_renamed_case_is_paired_as_the_gate_pairs_it(suite):
+    suite.sheet("old,q,yes,label,,yes")
+    suite.accept("--out", "results")
+    suite.commit()
+    suite.sheet("new,q,yes,label,,no")
+    suite("run")
+    compared = suite("compare", "HEAD", "results", "--json").json
+    gated = suite("regress", "--json", code=1).json
+    for found in (compared, gated):
+        assert (found["broke"], found["renamed_from"]) == (["new"], {"new": "old"})
 
 
 def test_pairwise_counts_a_win_only_when_both_orders_agree(suite, server):

@@ -3,6 +3,7 @@
 import itertools
 import runpy
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from harness import ROOT
@@ -12,9 +13,10 @@ from evalsheet.gate import record
 from evalsheet.gate.costs import cost_change
 from evalsheet.gate.decide import decide
 from evalsheet.gate.evidence import NoControl, gather, make_records
+from evalsheet.gate.pairing import Pairing
 from evalsheet.models.headers import shapes_reply
 from evalsheet.settings import Settings
-from evalsheet.snapshots import Entry, Snapshot, Version
+from evalsheet.snapshots import Baseline, Branch, Entry, Results, Version
 from evalsheet.stats import Counts
 from evalsheet.types import Check, Costs, Outcome
 
@@ -29,9 +31,12 @@ def line(status, record=None):
     return Entry(TEST, status, Counts(int(status == "pass"), 1), record=record and Counts(*record))
 
 
-def snapshot(model, prompt, servers=HERE, **entries):
+def snapshot(model, prompt, servers=HERE, kind=Results, **entries):
     servers = servers if model == API else {}
-    return Snapshot(entries, model, version=Version(model, prompt), servers=servers)
+    return kind(entries, model, version=Version(model, prompt), servers=servers)
+
+
+accepted = partial(snapshot, kind=Baseline)
 
 
 class Scripted:
@@ -54,9 +59,9 @@ class Scripted:
 
 def verdict(model, kept, source, rules=AGAINST, prompt="new", servers=HERE):
     """Case `a` passed in the baseline, with this record, and fails now."""
-    baseline = snapshot(model, "old", a=line("pass", kept))
+    baseline = accepted(model, "old", a=line("pass", kept))
     results = snapshot(model, prompt, servers, a=line("fail"))
-    found = decide(results, baseline, rules, gather(results, baseline, rules, source))
+    found = decide(results, baseline, rules, gather(Pairing(baseline, results), rules, source))
     words = [word for word in ("broke", "unreliable", "flaky", "drift") if getattr(found, word)]
     assert (found.verdict == "BLOCK") == ("broke" in words)
     return " ".join(words), " ".join(found.notes)
@@ -102,9 +107,9 @@ def test_an_apis_old_version_excuses_a_drop_only_at_the_baselines_server(old, ne
 
 
 def test_another_server_for_the_judge_excuses_nothing():
-    baseline = snapshot(API, "old", HERE | {"judge": "here"}, a=line("pass"))
+    baseline = accepted(API, "old", HERE | {"judge": "here"}, a=line("pass"))
     results = snapshot(API, "old", HERE | {"judge": "there"}, a=line("fail"))
-    evidence = gather(results, baseline, AGAINST, Scripted({"a": "0"}, {"a": "0"}))
+    evidence = gather(Pairing(baseline, results), AGAINST, Scripted({"a": "0"}, {"a": "0"}))
     assert decide(results, baseline, AGAINST, evidence).broke == ["a"]
 
 
@@ -122,17 +127,19 @@ def test_the_same_request_is_asked_again_only_to_find_the_providers_drift(rules,
 
 
 def test_a_check_that_changed_its_verdict_is_not_the_providers_drift():
-    baseline = replace(snapshot(API, "old", a=line("pass")), regraded={"a"})
+    baseline = replace(accepted(API, "old", a=line("pass")), regraded={"a"})
     found = decide(snapshot(API, "old", a=line("fail")), baseline, AGAINST)
     assert (found.broke, found.drift) == (["a"], []) and "own answer to a fails" in found.notes[0]
 
 
 def test_a_lucky_pass_gets_a_second_look_only_beside_noise():
     def gate(noisy_record, status):
-        baseline = snapshot(APP, "", steady=line("pass", (5, 5)), noisy=line("pass", noisy_record))
+        baseline = accepted(APP, "", steady=line("pass", (5, 5)), noisy=line("pass", noisy_record))
         results = snapshot(APP, "", steady=line("pass"), noisy=line(status))
         source = Scripted({"steady": "0"})
-        found = decide(results, baseline, AGAINST, gather(results, baseline, AGAINST, source))
+        found = decide(
+            results, baseline, AGAINST, gather(Pairing(baseline, results), AGAINST, source)
+        )
         return found.unreliable, "steady" in {draw.id for draw in source.asked}
 
     assert gate((3, 5), "fail") == (["steady"], True)
@@ -141,12 +148,15 @@ def test_a_lucky_pass_gets_a_second_look_only_beside_noise():
 
 def test_a_broad_drop_below_the_record_blocks_though_each_case_recovers():
     names = [f"c{n}" for n in range(20)]
-    baseline = snapshot(APP, "", **dict.fromkeys(names, line("pass", (5, 5))))
+    baseline = accepted(APP, "", **dict.fromkeys(names, line("pass", (5, 5))))
     for failing, blocks in ((2, 0), (4, 1)):
         statuses = itertools.chain(["fail"] * failing, itertools.repeat("pass"))
         results = snapshot(APP, "", **dict(zip(names, map(line, statuses), strict=False)))
         found = decide(
-            results, baseline, AGAINST, gather(results, baseline, AGAINST, Scripted({}, {}))
+            results,
+            baseline,
+            AGAINST,
+            gather(Pairing(baseline, results), AGAINST, Scripted({}, {})),
         )
         assert (len(found.blocks), len(found.flaky)) == (blocks, failing)
 
@@ -155,7 +165,7 @@ def test_a_failing_cases_record_is_of_the_checks_that_it_passed():
     outcomes = [Outcome(CHECK, "fail"), Outcome(OTHER, "pass")]
     partly = Entry(snapshots.Test("q", (CHECK, OTHER)), "fail", Counts(0, 1), "", outcomes)
     assert record.has_something_to_lose(partly) and not record.has_something_to_lose(line("fail"))
-    baseline = snapshot(APP, "", partly=partly, whole=line("pass"))
+    baseline = accepted(APP, "", partly=partly, whole=line("pass"))
     records = make_records(["partly", "whole"], baseline, Scripted({"partly": "0", "whole": "10"}))
     assert records == {"partly": (5, 5), "whole": (3, 5)}
 
@@ -176,10 +186,10 @@ def test_a_failing_cases_record_is_of_the_checks_that_it_passed():
 def test_there_is_one_cost_ceiling(rises, on_branch, ceiling):
     def costing(dollars):
         costs = Costs(API, [1, 0], {"a": [1000 * dollars, 0]}, "id")
-        return replace(snapshot(API, "", a=line("pass")), costs=costs)
+        return replace(accepted(API, "", a=line("pass")), costs=costs)
 
-    accepted = [{"old": str(old), "new": str(new)} for old, new in rises]
-    baseline = replace(costing(1), accepted_rises=accepted, branch=costing(on_branch))
+    reasons = [{"old": str(old), "new": str(new)} for old, new in rises]
+    baseline = replace(costing(1), branch=Branch(costing(on_branch), costing(1), rises=reasons))
     assert cost_change(baseline, costing(10), 20).allowed == pytest.approx(ceiling)
 
 

@@ -5,8 +5,6 @@ With --embedder, so is `similar`.
 """
 
 import argparse
-import sys
-from contextlib import redirect_stdout
 
 from evalsheet.audit.auditing import Audit
 from evalsheet.calibration.asking import Asker, judge_settings
@@ -36,8 +34,7 @@ def _embedder(calls: Calls) -> Embedder:
 
 def execute(arguments: argparse.Namespace) -> int:
     folder, given, spend = arguments.suite.resolve(), flags.given(arguments), {}
-    # What a suite's own checks print must not spoil --json.
-    with redirect_stdout(sys.stderr), Calls(folder, judge_settings(folder, given)) as calls:
+    with terminal.users_output_aside(), Calls(folder, judge_settings(folder, given)) as calls:
         # Those in evalsheet.toml are for runs: an audit is free unless a flag asks.
         asker = Asker(calls, is_readable) if "judge" in given else None
         audit = Audit(folder, given, _embedder(calls) if "embedder" in given else None)

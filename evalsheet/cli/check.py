@@ -3,7 +3,6 @@
 import argparse
 import sys
 from collections.abc import Iterable, Sequence
-from contextlib import redirect_stdout
 from pathlib import Path
 
 from evalsheet import hints
@@ -82,7 +81,7 @@ def execute(arguments: argparse.Namespace) -> int:
                 f"The sheet is now UTF-8, because {settings.encoding} lacks the restored letters. "
                 "Leave out --encoding from now on."
             )
-    with redirect_stdout(sys.stderr), set_up(arguments.suite, given) as setup:
+    with terminal.users_output_aside(), set_up(arguments.suite, given) as setup:
         plan, inputs = setup.plan, setup.plan.inputs
     used = {*inputs.prompt.columns, *inputs.system.columns, *plan.takes.columns}
     damaged = {(cell.row, cell.column) for cell in plan.damage}

@@ -3,25 +3,25 @@
 import argparse
 import os
 import sys
-from collections.abc import Iterable, Mapping
-from contextlib import redirect_stdout, suppress
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 
 from evalsheet import hints
 from evalsheet.ci.changes import moved_to, why_run
 from evalsheet.ci.github import server_variables
-from evalsheet.cli import exits, flags, regress, report, run, terminal
-from evalsheet.errors import InputError, NoVerdict, Problems
+from evalsheet.cli import exits, flags, regress, run, terminal
+from evalsheet.errors import InputError, NoVerdict
 from evalsheet.files import shown
-from evalsheet.reports.junit import junit_unchanged
-from evalsheet.reports.markdown import markdown_unchanged
-from evalsheet.store.outputs import Output
+from evalsheet.gating import gate_last_run
+from evalsheet.reporting import write_report
+from evalsheet.verdict_files import VerdictFiles
 
 _RULES = ("against", "policy", "allow_new_failures", "confirm", "control")
 _FLAGS = {
     "As for run": ("no_cache",),
     "As for regress": (*_RULES, "update", "reason", "markdown", "junit"),
 }
-_UNCHANGED = {"markdown": markdown_unchanged, "junit": junit_unchanged}
 _NO_SECRETS = (
     "The missing key is the only cause. Add it to the repository's secrets. A pull request from a "
     "fork or Dependabot gets none: review it, then push it to a branch of this repository."
@@ -34,60 +34,59 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_settings(parser, _FLAGS, first=("against", "markdown", "junit"))
 
 
-def _only(arguments: argparse.Namespace, names: Iterable[str]) -> argparse.Namespace:
-    given = {name: getattr(arguments, name) for name in names if name in arguments}
-    return argparse.Namespace(suite=arguments.suite, json=False, **given)
-
-
-def _go_unchanged(ref: str, files: Mapping[str, Output], as_json: bool) -> int:
+def _go_unchanged(ref: str, files: VerdictFiles, as_json: bool) -> int:
     why = f"Nothing that the suite reads has changed since {ref}, so it was not run"
-    for name, output in files.items():
-        output.write(_UNCHANGED[name](why))
+    files.unchanged(why)
     facts = {"verdict": "GO", "reasons": [], "notes": [f"{why}."], "unchanged": True}
     terminal.say_json(facts) if as_json else terminal.say(f"GO: {why}.")
     return exits.OK
 
 
-def _run(arguments: argparse.Namespace, why: str, files: Mapping[str, Output]) -> None:
+def _run(folder: Path, given: Mapping[str, object], why: str) -> None:
     """Its exit code is left to the gate, which explains a failure or an error better."""
     try:
-        with redirect_stdout(sys.stderr):
-            run.execute(_only(arguments, ["no_cache"]), brief=True)
-    except (InputError, NoVerdict) as error:
-        if isinstance(error, InputError) and all("needs a key" in p for p in error.problems):
-            error = InputError(*error.problems, *filter(None, [why]), _NO_SECRETS)
-        regress.write_no_verdict(files, str(error))
-        raise error from None
+        terminal.complain("\n".join(run.closing_lines(*run.run_in_terminal(folder, given))))
+    except InputError as error:
+        if all("needs a key" in problem for problem in error.problems):
+            raise InputError(*error.problems, *filter(None, [why]), _NO_SECRETS) from None
+        raise
+
+
+def _report(folder: Path, given: Mapping[str, object]) -> None:
+    """It reads the gate's samples, and must not ask for any that the gate could not get."""
+    rules = {
+        name: given[name] for name in ("against", "policy", "allow_new_failures") if name in given
+    }
+    if given.get("confirm") is False:
+        rules["confirm"] = False
+    with terminal.users_output_aside(), suppress(InputError, NoVerdict):
+        terminal.complain(f"Wrote {shown(write_report(folder, rules)[0])}.")
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    """Runs the command, and gives its exit code."""
     for name in server_variables():  # CI sets a missing one to "", which an SDK takes for a URL
         if os.environ.get(name) == "":
             del os.environ[name]
-    files, notes, why = regress.report_files(arguments, problems := Problems()), [], ""
-    regress.write_no_verdict(files, "evalsheet ci stopped before it finished. See its output.")
-    problems.raise_if_any()
-    if (ref := getattr(arguments, "against", "")) and not {"update", "no_cache"} & {
-        *vars(arguments)
-    }:
-        if moved := moved_to(arguments.suite, ref):
-            notes.append(f"Before merging, point the CI job at {shown(moved)}, where the suite is.")
-            arguments.suite = moved
-            hints.remember(moved, {})
-        with redirect_stdout(sys.stderr):  # what a suite's own checks print must not spoil --json
-            why = why_run(arguments.suite, ref)
-        if not why:
-            return _go_unchanged(ref, files, arguments.json)
-        terminal.complain(why := f"The suite has to run, because {why}.")
-    _run(arguments, why, files)
+    folder, given, notes, why = arguments.suite, flags.given(arguments), [], ""
+    files, ref = VerdictFiles(folder, given), str(given.get("against", ""))
+    with files.pending("ci"):
+        if ref and given.keys().isdisjoint(("update", "no_cache")):
+            if moved := moved_to(folder, ref):
+                notes.append(
+                    f"Before merging, point the CI job at {shown(moved)}, where the suite is."
+                )
+                hints.remember(folder := moved, {})
+            with terminal.users_output_aside():
+                why = why_run(folder, ref)
+            if not why:
+                return _go_unchanged(ref, files, arguments.json)
+            terminal.complain(why := f"The suite has to run, because {why}.")
+        _run(folder, {"no_cache": True} if "no_cache" in given else {}, why)
     try:
-        return regress.execute(arguments, notes=notes)
+        with terminal.users_output_aside():
+            decision = gate_last_run(folder, given, notes=notes)
+        return regress.announce(decision, arguments.json)
     finally:
         if not isinstance(sys.exception(), KeyboardInterrupt):
-            with redirect_stdout(sys.stderr), suppress(InputError, NoVerdict):
-                unconfirmed = ["confirm"] * (vars(arguments).get("confirm") is False)
-                # It reads the gate's samples, and must not ask for any that the gate could not get.
-                report.execute(
-                    _only(arguments, ("against", "policy", "allow_new_failures", *unconfirmed)),
-                    brief=True,
-                )
+            _report(folder, given)

@@ -18,6 +18,7 @@ from evalsheet.errors import InputError, NoVerdict
 from evalsheet.secrets import redact
 
 OK, BLOCKED, BAD_INPUT, NO_VERDICT, INTERRUPTED = 0, 1, 2, 3, 130
+OF_VERDICTS = {"GO": OK, "BLOCK": BLOCKED, "ERROR": NO_VERDICT}
 _SECONDS_TO_STOP = 1.2  # replies that arrive meanwhile are still stored
 _MOST_PROBLEMS = 200
 

@@ -1,26 +1,16 @@
 """Turns settings into flags, so that each is defined once."""
 
 import argparse
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from evalsheet import settings
-from evalsheet.settings import OPTIONS, Settings, flag
+from evalsheet.settings import OPTIONS, Groups, Settings, flag
 
-Groups = Mapping[str, Sequence[str]]
-
-
-def _whole(title: str) -> Groups:
-    names = (name for name, option in OPTIONS.items() if option.group == title)
-    return {
-        title: [name for name in names if OPTIONS[name].kind is not dict]
-    }  # a table has no flag
-
-
-SUITE, MODEL = _whole(settings.SUITE), _whole(settings.MODEL)
-JUDGE, EMBEDDER = _whole(settings.JUDGE), _whole(settings.EMBEDDER)
-CALLS = {"Speed and spend": ("workers", "timeout", "rpm", "no_cache", "budget", "max_calls")}
+SUITE, MODEL = settings.OF_THE_SUITE, settings.OF_THE_MODEL
+JUDGE, EMBEDDER = ({title: names} for title, names in settings.OF_THE_GRADERS.items())
+CALLS = {"Speed and spend": settings.OF_CALLS}
 
 
 def add_common(parser: argparse.ArgumentParser, folder: Path = Path()) -> None:
@@ -43,12 +33,15 @@ def add_settings(
     """`first` names the flags that --help lists on top, and not again in their own groups.
 
     A flag that is not given stays out of the arguments, so that evalsheet.toml can fill it.
+    A table has no flag.
     """
     defaults = Settings()
     sections = {"Most often used": list(first)}
     for group in groups:
         for title, names in group.items():
-            sections.setdefault(title, []).extend(name for name in names if name not in first)
+            sections.setdefault(title, []).extend(
+                name for name in names if name not in first and OPTIONS[name].kind is not dict
+            )
     for title, names in sections.items():
         section = parser.add_argument_group(title)  # argparse does not print an empty one
         for name in names:

@@ -3,9 +3,7 @@
 import argparse
 import logging
 import re
-import sys
 from collections.abc import Iterator
-from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 
@@ -133,7 +131,7 @@ def _target(arguments: argparse.Namespace) -> Path:
 
 def execute(arguments: argparse.Namespace) -> int:
     target = _target(arguments)
-    with redirect_stdout(sys.stderr), environment.of_suite(arguments.suite):
+    with terminal.users_output_aside(), environment.of_suite(arguments.suite):
         registry = load_registry(arguments.suite)
     reader = partial(read_check, registry)
     if arguments.assertion_type:

@@ -5,9 +5,7 @@ The tracked results are left alone. With no --prompt, --model or --variant, it r
 """
 
 import argparse
-import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 from pathlib import Path
 
 from evalsheet.cli import exits, flags, terminal
@@ -88,8 +86,7 @@ def execute(arguments: argparse.Namespace) -> int:
     suite, page = merge(keys, given), in_results(folder / out, _PAGE, "page")
     axes = arguments.prompts, arguments.models, arguments.variant_names
     combinations = combinations_of(keys, given, *axes)
-    # What a suite's own checks print must not spoil --json.
-    with redirect_stdout(sys.stderr), all_validated(folder, suite, combinations, out) as setups:
+    with terminal.users_output_aside(), all_validated(folder, suite, combinations, out) as setups:
         if suite.dry_run:
             counted = added_up([estimate(setup.plan, setup.calls) for setup in setups])
         else:

@@ -1,8 +1,6 @@
 """Settle a git conflict in the sheet, baseline, recordings and results by id, with no calls."""
 
 import argparse
-import sys
-from contextlib import redirect_stdout
 
 from evalsheet import hints
 from evalsheet.cli import exits, flags, terminal
@@ -26,7 +24,7 @@ def _next(found: Resolution) -> tuple[str, str]:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    with redirect_stdout(sys.stderr):  # what a suite's own checks print must not spoil --json
+    with terminal.users_output_aside():
         found = resolve(arguments.suite)
     settled, unmerged = ([shown(p) for p in paths] for paths in (found.settled, found.unmerged))
     lead, command = _next(found)

@@ -5,8 +5,6 @@ The report page can fill in the same file. No model is called.
 
 import argparse
 import shlex
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 
 from evalsheet import environment, hints
@@ -51,7 +49,7 @@ def _export(arguments: argparse.Namespace, folder: Path) -> int:
     keys, path = read_keys(folder), arguments.output or folder / FILE
     settings = merge(keys, flags.given(arguments))
     run = read_run(folder / settings.out)
-    with redirect_stdout(sys.stderr):  # what a suite's own checks print must not spoil --json
+    with terminal.users_output_aside():
         inputs = fresh_inputs(folder, keys, settings.out, run)
         items = list(items_of(run, inputs.cases))
         attempts = attempts_by_case(folder, keys, settings.out, run, {i.case.id for i in items})
@@ -91,7 +89,7 @@ def _export(arguments: argparse.Namespace, folder: Path) -> int:
 def _apply(arguments: argparse.Namespace, folder: Path) -> int:
     path = arguments.apply if arguments.apply.exists() else folder / arguments.apply
     marks = read_marks(path, arguments.file_encoding or "utf-8")
-    with redirect_stdout(sys.stderr), environment.of_suite(folder):
+    with terminal.users_output_aside(), environment.of_suite(folder):
         update = plan_update(folder, flags.given(arguments), marks, as_seen=arguments.as_seen)
     if not arguments.preview:
         update.write()

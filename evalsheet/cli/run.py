@@ -2,38 +2,29 @@
 
 import argparse
 import shlex
-import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
-from evalsheet import hints
+from evalsheet import api, hints
 from evalsheet.cli import exits, flags, terminal
 from evalsheet.files import shown
-from evalsheet.gate.decide import under
 from evalsheet.reports.run_summary import estimate_line, run_lines, spend_lines
+from evalsheet.settings import OF_A_RUN
+from evalsheet.stats import under
 from evalsheet.store.results import RESULTS
-from evalsheet.suite.estimate import estimate
 from evalsheet.suite.running import Suite
-from evalsheet.suite.scripts import starter_run
-from evalsheet.suite.setup import Setup, set_up
+from evalsheet.suite.setup import Setup
 from evalsheet.types import Run
-
-_OWN_FLAGS = {
-    "What to run": ("only", "repeat", "all_checks", "watch"),
-    "Speed and spend": ("batch", "cluster", "dry_run"),
-    "Results": ("out", "results_separator", "record", "min_score"),
-}
 
 
 def add_arguments(parser: argparse.ArgumentParser, folder: Path = Path()) -> None:
+    """Declares the command's flags."""
     parser.usage = "%(prog)s [options]"
     flags.add_common(parser, folder)
-    models = (flags.MODEL, flags.JUDGE, flags.EMBEDDER)
     first = ("model", "prompt", "only", "repeat", "budget", "dry_run")
-    flags.add_settings(parser, flags.SUITE, *models, flags.CALLS, _OWN_FLAGS, first=first)
+    flags.add_settings(parser, OF_A_RUN, {"Results": ("min_score",)}, first=first)
 
 
 def _closing_line(run: Run, setup: Setup) -> str:
@@ -58,30 +49,37 @@ def _closing_line(run: Run, setup: Setup) -> str:
     return line
 
 
-def execute(
-    arguments: argparse.Namespace, loop: Callable[[Suite], Run] | None = None, brief: bool = False
-) -> int:
-    """`brief` leaves the cases and the score to a gate that follows."""
-    # What a suite's own checks print must not spoil --json.
-    with redirect_stdout(sys.stderr), set_up(arguments.suite, flags.given(arguments)) as setup:
-        plan, settings = setup.plan, setup.plan.inputs.settings
-        if settings.dry_run:
-            counted = estimate(plan, setup.calls)
-        else:
-            total = settings.repeat * sum(not case.skip for case in plan.cases)
-            setup.on_batch_news = terminal.complain
-            with terminal.progress(total) as setup.on_scored:
-                run = (loop or starter_run(plan.inputs.folder))(Suite(setup))
-    if settings.dry_run:
+def run_in_terminal(
+    folder: Path, given: Mapping[str, object], loop: Callable[[Suite], Run] | None = None
+) -> tuple[Run, Setup]:
+    """Runs the suite with a progress bar."""
+    with terminal.users_output_aside():
+        return api.run_suite(
+            folder, given, loop, progress=terminal.progress, tell=terminal.complain
+        )
+
+
+def closing_lines(run: Run, setup: Setup) -> list[str]:
+    """What the run cost, and where its results are."""
+    return [*spend_lines(run), *_closing_line(run, setup).split("\n")]
+
+
+def execute(arguments: argparse.Namespace, loop: Callable[[Suite], Run] | None = None) -> int:
+    """Runs the command, and gives its exit code."""
+    if (given := flags.given(arguments)).get("dry_run"):
+        with terminal.users_output_aside():
+            counted = api.dry_run(arguments.suite, given)
         terminal.say_json(counted) if arguments.json else terminal.say(estimate_line(counted))
         return exits.OK
+    run, setup = run_in_terminal(arguments.suite, given, loop)
+    plan, settings = setup.plan, setup.plan.inputs.settings
     if arguments.json:
         terminal.say_json(run.summary | run.spend)
         if run.spend["stopped"]:
             terminal.complain(run.spend["stopped"])
     else:
-        lines = () if brief else run_lines(run, plan.cases, plan.baseline, settings.min_score)
-        terminal.say([*lines, *spend_lines(run), *_closing_line(run, setup).split("\n")])
+        lines = run_lines(run, plan.cases, plan.baseline, settings.min_score)
+        terminal.say([*lines, *closing_lines(run, setup)])
     if run.summary["errors"]:
         return exits.NO_VERDICT
     critical = any(result.critical and result.status == "fail" for result in run.results)

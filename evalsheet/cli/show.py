@@ -1,8 +1,6 @@
 """Show one case of the last run: the exact prompt, the raw reply, each check, the baseline."""
 
 import argparse
-import sys
-from contextlib import redirect_stdout
 from dataclasses import asdict
 
 from evalsheet.cli import exits, flags, terminal
@@ -39,7 +37,7 @@ def execute(arguments: argparse.Namespace) -> int:
             break
     else:
         raise InputError(f"The last run has no case {quoted(name)}.{suggest(name, results)}")
-    with redirect_stdout(sys.stderr):
+    with terminal.users_output_aside():
         attempts = attempts_by_case(folder, keys, out, run, [name])[name]
     baseline = read_baseline(folder)
     before, source = baseline.entries.get(name) if baseline else None, shown(folder / out)

@@ -5,7 +5,7 @@ import json
 import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from typing import TextIO
 
 from evalsheet.secrets import redact
@@ -76,3 +76,8 @@ def progress(total: int) -> Iterator[Callable[[], None]]:
     with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("", total=total)
         yield lambda: bar.advance(task)
+
+
+def users_output_aside() -> AbstractContextManager[object]:
+    """Sends what a suite's own code prints to stderr, where it cannot spoil --json."""
+    return redirect_stdout(sys.stderr)

@@ -3,14 +3,13 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from evalsheet.gate.changes import classify
 from evalsheet.gate.costs import costs_to_store, rise_to_store, with_own_tokens
 from evalsheet.gate.decision import Decision
 from evalsheet.gate.evidence import same_servers
-from evalsheet.gate.renames import find_renames, follow_renames, with_ids
+from evalsheet.gate.pairing import classify, find_renames, follow_renames, with_ids
 from evalsheet.metrics import with_totals
 from evalsheet.rules import PART
-from evalsheet.snapshots import Entry, Snapshot, changed_grading
+from evalsheet.snapshots import Baseline, Branch, Entry, Snapshot, changed_grading
 from evalsheet.stats import Counts
 from evalsheet.store.baseline import entry_of, outcomes_json, rules_json, state_of
 from evalsheet.text import digest, json_line, listed
@@ -80,26 +79,23 @@ def _next_entry(found: Decision, name: str, own: Entry | None, reason: str) -> E
         return replace(new, status="fail", counts=counts, outcomes=outcomes)
     if old and name in found.excused and (name in found.flaky or not reason):
         new = old
-    if any(damage.id == name for damage in found.damage):  # a reply column's damage is in `answer`
+    if any(
+        damage.id == name for damage in found.pairing.damage
+    ):  # a reply column's damage is in `answer`
         return new
     kept = _keeping_evidence(new, old, own)
     # A stored answer must get its stored verdict, or the gate would take the checks to be at fault.
     return replace(kept, answer=new.answer) if found.grading else kept
 
 
-def accept(
-    found: Decision,
-    own: Snapshot | None,
-    reason: str,
-    only: Collection[str],
-    max_cost_growth: float | None = None,
-) -> Snapshot:
+def accept(found: Decision, own: Baseline | None, only: Collection[str]) -> Baseline:
     """The next baseline, with the reason on each change that needs one.
 
     `own` is the file that it replaces, which under --against is not what `found` compared with.
     """
     results, baseline = found.results, found.baseline
-    own = follow_renames(own, results) if own else Snapshot({})
+    own = follow_renames(own, results) if own else Baseline({})
+    reason, max_cost_growth = found.rules.reason.strip(), found.rules.max_cost_growth
     entries = dict(own.entries) if only else {}
     costs = own.costs if only else costs_to_store(own, results, max_cost_growth)
     cases: dict[str, tuple[object, object]] = {}
@@ -119,16 +115,21 @@ def accept(
             part: (before[part], after.get(part, "")) for part in changed_grading(before, after)
         }
         broad = found.evidence.below_control or found.evidence.below_record
-        if broad and baseline.accepted_subject != results.subject:
+        if broad and not (baseline.branch and baseline.branch.subject == results.subject):
             parts[_BROAD_DROP] = "", results.subject
         if baseline.servers and not same_servers(servers, baseline) and servers:
             parts[_SERVER] = digest(baseline.servers)[:8], digest(servers)[:8]
         if found.cost_change and found.cost_change.is_over(max_cost_growth):
             parts[_COST] = rise_to_store(found.cost_change)
-    return replace(
-        own if only else results,
-        entries=entries,
-        metrics=with_totals(entries.values(), (own if only else results).metrics),
+    kept = own if only else results
+    return Baseline(
+        entries,
+        kept.model,
+        kept.replayed,
+        kept.judge_replayed,
+        kept.grading,
+        metrics=with_totals(entries.values(), kept.metrics),
+        version=kept.version,
         served=own.served if only or not results.served else results.served,
         costs=costs,
         servers=own.servers if only else servers,
@@ -138,7 +139,7 @@ def accept(
 
 
 def _made_on_branch(branch: Sequence[Json], base: Sequence[Json]) -> Iterator[Json]:
-    """An old acceptance that the base has too excuses nothing a second time."""
+    """A reason covers one change, so one that the base already has is left out."""
     inherited = list(base)
     for acceptance in branch:
         if acceptance in inherited:
@@ -147,7 +148,7 @@ def _made_on_branch(branch: Sequence[Json], base: Sequence[Json]) -> Iterator[Js
             yield acceptance
 
 
-def _before_acceptances(branch: Snapshot) -> Iterator[dict[str, Entry]]:
+def _before_acceptances(branch: Baseline) -> Iterator[dict[str, Entry]]:
     """The branch's cases, then as they were one acceptance earlier, and so on."""
     yield (entries := dict(branch.entries))
     for back in range(1, max(map(len, branch.accepted.values()), default=0) + 1):
@@ -162,7 +163,7 @@ def _starts_from(entry: Entry | None, old: Entry | None) -> bool:
     return needs_no_reason(entry, old) or bool(entry and entry.status == "pending" and not old)
 
 
-def honour(base: Snapshot, branch: Snapshot | None) -> Snapshot:
+def honour(base: Baseline, branch: Baseline | None) -> Baseline:
     """`base`, moved on by each acceptance of the branch that starts from where `base` stands."""
     if branch is None:
         return replace(base, cautions=["This branch has no baseline.json. Restore it from git."])
@@ -223,10 +224,6 @@ def honour(base: Snapshot, branch: Snapshot | None) -> Snapshot:
         costs=costs,
         accepted={**base.accepted, **branch.accepted},
         accepted_setup={**base.accepted_setup, **branch.accepted_setup},
-        original=base if honoured else None,
-        honoured=list(dict.fromkeys(honoured)),
-        accepted_subject=subject,
-        accepted_rises=rises,
         cautions=[caution] if unexplained else [],
-        branch=branch,
+        branch=Branch(branch, base, list(dict.fromkeys(honoured)), subject, rises),
     )

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from evalsheet.gate.changes import PAIRED, classify
+from evalsheet.gate.pairing import PAIRED, classify
 from evalsheet.models.prices import stated_price
 from evalsheet.models.providers import parse_spec
-from evalsheet.snapshots import Entry, Snapshot
+from evalsheet.snapshots import Baseline, Entry, Snapshot
 from evalsheet.text import count, dollars
 from evalsheet.types import Costs, Json
 
@@ -88,7 +88,7 @@ def _change(baseline: Snapshot, results: Snapshot, names: Iterable[str]) -> Cost
     return CostChange(before, _mean_cost(new.price, [measured[n] for n in both]), len(both))
 
 
-def same_tests(baseline: Snapshot, results: Snapshot) -> list[str]:
+def _same_tests(baseline: Snapshot, results: Snapshot) -> list[str]:
     before = baseline.entries
     return [n for n, entry in results.entries.items() if classify(before.get(n), entry) in PAIRED]
 
@@ -97,28 +97,28 @@ def _change_since(baseline: Snapshot, results: Snapshot) -> CostChange | None:
     """A long case that was added or edited is left out, since it makes no version dearer."""
     if not (baseline.costs and results.costs):
         return None
-    if change := _change(baseline, results, same_tests(baseline, results)):
+    if change := _change(baseline, results, _same_tests(baseline, results)):
         return change
     change = _change(baseline, results, results.entries)
     return change and change._replace(edited=True)
 
 
-def cost_change(baseline: Snapshot, results: Snapshot, limit: float | None) -> CostChange | None:
+def cost_change(baseline: Baseline, results: Snapshot, limit: float | None) -> CostChange | None:
     """There is one ceiling: the baseline's cost, or the one that a reason replaced it with.
 
     A reason counts only if it started from under the ceiling, so it lapses once REF gets cheaper.
     It covers no more than the branch's baseline holds, so a rise that was undone is used up.
     """
     original, branch = baseline.original, baseline.branch
-    change = _change_since(original if original and original.costs else baseline, results)
-    if not (change and branch and baseline.accepted_rises):
+    change = _change_since(original if original.costs else baseline, results)
+    if not (change and branch and branch.rises):
         return change
     accepted = 0.0
-    for rise in baseline.accepted_rises:
+    for rise in branch.rises:
         with suppress(ValueError):  # as after an edit by hand
             if _growth(max(change.before, accepted), float(rise["old"])) <= (limit or 0):
                 accepted = float(rise["new"])
-    own = _change_since(branch, results)
+    own = _change_since(branch.own, results)
     held = change.after * own.before / own.after if own and own.after else 0.0
     return change._replace(accepted=min(accepted, held))
 
@@ -128,7 +128,7 @@ def rise_to_store(change: CostChange) -> tuple[str, str]:
     return f"{change.before:.9g}", f"{change.after:.9g}"
 
 
-def repriced(baseline: Snapshot, prices: Mapping[str, Json] | None) -> Snapshot:
+def repriced(baseline: Baseline, prices: Mapping[str, Json] | None) -> Baseline:
     """Its model's price may have been corrected since it was stored."""
     if not (baseline.costs and (stated := stated_price(parse_spec(baseline.costs.model), prices))):
         return baseline
@@ -152,7 +152,7 @@ def costs_to_store(baseline: Snapshot, results: Snapshot, limit: float | None) -
         return new
     if not new:
         return old
-    change = _change(baseline, results, same_tests(baseline, results))
+    change = _change(baseline, results, _same_tests(baseline, results))
     if not change or change.is_over(limit) or abs(change.growth) > _NOISE_PERCENT:
         return new
     if old.model != new.model:  # a merge kept the other side's

@@ -1,71 +1,65 @@
-"""GO or BLOCK, from two snapshots and the rules. It reads no file and calls no model."""
+"""GO or BLOCK, from two snapshots and the rules. It reads no file and calls no model.
+
+Each rule is a function of the decision so far, which yields a reason to block, or nothing. To add
+one, write it here and list it in `decide`.
+"""
 
 from collections.abc import Iterable, Iterator
 
 from evalsheet import hints
-from evalsheet.gate.changes import PAIRED, classify
-from evalsheet.gate.costs import cost_change
+from evalsheet.errors import InputError
 from evalsheet.gate.decision import Decision
 from evalsheet.gate.evidence import Evidence, same_request
 from evalsheet.gate.expense import cost_notes, over_cost, over_p95, unknown_figures
-from evalsheet.gate.metrics import metric_changes, metrics_under
 from evalsheet.gate.notes import notes
-from evalsheet.gate.renames import follow_renames
-from evalsheet.settings import Settings
-from evalsheet.snapshots import Snapshot, changed_grading
-from evalsheet.stats import SIGNIFICANT, Pair, drop_p_value, paired_difference, weighted_score
-from evalsheet.suite.inputs import damage_since
-from evalsheet.text import count, listed
-
-_ROUNDING = 1e-9
+from evalsheet.gate.pairing import Pairing
+from evalsheet.metrics import unmeasured
+from evalsheet.settings import Settings, metric_bar
+from evalsheet.snapshots import Baseline, Results, Snapshot
+from evalsheet.stats import SIGNIFICANT, drop_p_value, under, weighted_score
+from evalsheet.text import clip, count, listed, suggest
 
 
-def under(score: float | None, bar: float | None) -> bool:
-    return score is not None and bar is not None and score < bar - _ROUNDING
+def decide(
+    results: Results, baseline: Baseline, rules: Settings, samples: Evidence | None = None
+) -> Decision:
+    """Compare results with a baseline. `samples` is what `Gate.ask_again` returned."""
+    found = Decision(rules, Pairing(baseline, results), samples or Evidence())
+    _sort_drops(found)
+    found.bars += _under_min_score(found)
+    # With an error the run is incomplete, so nothing that needs every case is judged.
+    if not found.errors:
+        found.bars += (*_under_min_metric(found), *over_p95(found))
+        found.unknown += unknown_figures(found)
+        found.cost_notes += cost_notes(found)
+    found.blocks += (*_unfit_cases(found), *found.bars, *_changed_tests(found), *found.unknown)
+    for rule in () if found.errors else (over_cost, _dropped_cases, _by_policy, _broad_drop):
+        found.blocks += rule(found)
+    found.notes += notes(found)
+    return found
 
 
-def _sort_cases(found: Decision) -> None:
-    before, after = found.baseline.entries, found.results.entries
-    old_ids = {damage.id: damage.old for damage in found.damage if damage.column == "id"}
-    rewritten = set(old_ids.values())
-    for name in before:
-        if name not in after and name not in rewritten:
-            found.changes[name] = classify(before[name], None)
-    for name, new in after.items():
-        found.changes[name] = "edited" if name in old_ids else classify(before.get(name), new)
-        if new.status == "error":
-            found.errors.append(name)
-        elif new.status == "fail" and new.is_critical:
-            found.critical.append(name)
-    found.fixed, found.new = found.named("fixed"), found.named("new")
-    found.removed, found.edited = found.named("removed"), found.named("edited")
-    found.paired, found.gaps = found.named(*PAIRED), found.new_failing
-
-
-def _sort_drops(found: Decision, rules: Settings, evidence: Evidence) -> None:
+def _sort_drops(found: Decision) -> None:
     """Each drop is held against the change, or excused as flaky or as drift."""
+    evidence, against = found.evidence, found.rules.against
     unchanged = same_request(found.results, found.baseline)
-    for name, change in found.changes.items():
+    for name, change in found.pairing.changes.items():
         confirmed = name in evidence.confirmed
         if change not in ("broke", "worse") and not confirmed:
             continue
-        new, by_provider = (
-            found.results.entries[name],
-            unchanged and name not in found.baseline.regraded,
-        )
-        excused = name in evidence.excused or (by_provider and rules.against)
+        new = found.results.entries[name]
+        by_provider = unchanged and name not in found.baseline.regraded
+        excused = name in evidence.excused or (by_provider and against)
         holds = confirmed or new.is_critical or not excused
-        if name in evidence.drifted or (by_provider and (holds or rules.against)):
+        if name in evidence.drifted or (by_provider and (holds or against)):
             found.drift.append(name)
         elif not holds:
             found.flaky.append(name)
         if holds and change not in ("new", "gap"):
             (found.worse if change == "worse" else found.broke).append(name)
-        if confirmed:
-            found.confirmed.append(name)
-            passes_at_times = evidence.samples[name].passes + new.counts.passes
-            if passes_at_times and change in ("broke", "still passing"):
-                found.unreliable.append(name)
+        passes_at_times = confirmed and evidence.samples[name].passes + new.counts.passes
+        if passes_at_times and change in ("broke", "still passing"):
+            found.unreliable.append(name)
 
 
 def _cases(names: list[str], happened: str) -> Iterator[str]:
@@ -73,23 +67,44 @@ def _cases(names: list[str], happened: str) -> Iterator[str]:
         yield f"{count(len(names), 'case')} {happened}: {listed(names)}"
 
 
-def _missed_bars(found: Decision, rules: Settings) -> Iterator[str]:
-    if under(score := found.results.score, rules.min_score):
-        yield f"the score {score:.2f} is under --min-score {rules.min_score:g}"
-    if score is None and rules.min_score is not None:
-        yield f"no case has a score to hold against --min-score {rules.min_score:g}"
-    if not found.errors:
-        yield from metrics_under(found.results, rules.min_metric)
-        yield from over_p95(found.results, rules.max_p95)
+def _under_min_score(found: Decision) -> Iterator[str]:
+    score, bar = found.results.score, found.rules.min_score
+    if under(score, bar):
+        yield f"the score {score:.2f} is under --min-score {bar:g}"
+    if score is None and bar is not None:
+        yield f"no case has a score to hold against --min-score {bar:g}"
 
 
-def _under_any_policy(found: Decision) -> Iterator[str]:
+def _under_min_metric(found: Decision) -> Iterator[str]:
+    """Raises InputError for a metric that the results do not have."""
+    results = found.results
+    for name, bar in map(metric_bar, found.rules.min_metric):
+        metric = results.metrics.get(name)
+        if missed := unmeasured(name, results.entries):
+            yield (
+                f"{name} is not known for {count(len(missed), 'case')} that failed before a paid "
+                f"check: {listed(missed)}; run `{hints.command('run', '--all-checks')}`"
+            )
+        elif metric is None:
+            has = f" They have: {listed(list(results.metrics), 30)}." if results.metrics else ""
+            raise InputError(
+                f"--min-metric: the results have no metric {clip(name)}."
+                f"{suggest(name, results.metrics)}{has} macro_f1 needs `label` checks with two "
+                "labels or more, accuracy:FIELD a field column, and pass^K a run with --repeat."
+            )
+        elif metric["mean"] < round(bar, 6):
+            yield f"{name} is {metric['mean']:g}, under --min-metric {name}={bar:g}"
+
+
+def _unfit_cases(found: Decision) -> Iterator[str]:
     yield from _cases(found.errors, "ended in an error, so there is no verdict")
     yield from _cases(found.critical, "marked critical failed")
-    yield from found.bars
-    if found.damage:
+
+
+def _changed_tests(found: Decision) -> Iterator[str]:
+    if damage := found.pairing.damage:
         yield (
-            f"spreadsheet damage in {count(len(found.damage), 'cell')}; "
+            f"spreadsheet damage in {count(len(damage), 'cell')}; "
             f"undo it with `{hints.command('check', '--repair')}`"
         )
     yield from _cases(found.removed, "removed or skipped")
@@ -98,42 +113,8 @@ def _under_any_policy(found: Decision) -> Iterator[str]:
         yield f"the grading changed: {listed(found.grading)}"
 
 
-def _score_drops(found: Decision, rules: Settings) -> Iterator[str]:
-    before, after = found.baseline, found.results
-    credited = {name for name in found.excused if before.entries[name].status == "pass"}
-    left_out = set(found.gaps if rules.allow_new_failures else ())
-    for name in left_out.intersection(found.named("gap")):  # it counts as it did before the rule
-        left_out.remove(name)
-        credited |= {name} if before.entries[name].status == "pass" else set()
-
-    def score(snapshot: Snapshot, names: Iterable[str]) -> float | None:
-        graded = ((name, snapshot.entries[name]) for name in names if name not in left_out)
-        return weighted_score(
-            (e.test.points, e.status == "pass" or name in credited)
-            for name, e in graded
-            if e.is_graded
-        )
-
-    for scope, old, new in (
-        ("the score", before.score, score(after, after.entries)),
-        (
-            "on the cases in both runs, the score",
-            score(before, found.paired),
-            score(after, found.paired),
-        ),
-    ):
-        if old is not None and under(new, old - rules.tolerance):
-            limit = f"--tolerance {rules.tolerance:g}"
-            yield f"{scope} fell from {old:.2f} to {new:.2f}, more than {limit}"
-            return
-
-
-def _counts(baseline: Snapshot, results: Snapshot, names: Iterable[str]) -> list[Pair]:
-    return [(baseline.entries[name].counts, results.entries[name].counts) for name in names]
-
-
-def _dropped_cases(found: Decision, rules: Settings) -> Iterator[str]:
-    confirmed, unreliable = set(found.confirmed), set(found.unreliable)
+def _dropped_cases(found: Decision) -> Iterator[str]:
+    rules, confirmed, unreliable = found.rules, found.evidence.confirmed, set(found.unreliable)
     if rules.policy != "cases":
         yield from _cases(found.confirmed, "failed again when re-asked")
         return
@@ -141,28 +122,59 @@ def _dropped_cases(found: Decision, rules: Settings) -> Iterator[str]:
     yield from _cases(broke, "passed in the baseline and failed now")
     yield from _cases(found.unreliable, "passed less often than before")
     yield from _cases(found.worse, "failed already, and now failed a check that had passed")
-    of_rules = set(found.named("gap"))
     held = [name for name in found.gaps if name in confirmed or not rules.allow_new_failures]
     proof = ", and passed with the old version" * rules.allow_new_failures
-    yield from _cases(
-        [n for n in held if n not in of_rules], f"that the baseline lacks failed{proof}"
-    )
-    yield from _cases([n for n in held if n in of_rules], f"failed a new rule{proof}")
+    for change, happened in (
+        ("new", "that the baseline lacks failed"),
+        ("gap", "failed a new rule"),
+    ):
+        yield from _cases([n for n in held if found.pairing.changes[n] == change], happened + proof)
 
 
-def _whole_suite(found: Decision, rules: Settings, evidence: Evidence) -> Iterator[str]:
+def _by_policy(found: Decision) -> Iterator[str]:
+    rules, pairing = found.rules, found.pairing
     if rules.policy == "score":
-        yield from _score_drops(found, rules)
+        yield from _score_drop(found)
     blameless = rules.against and same_request(found.results, found.baseline)
     if rules.policy == "significant" and not blameless:
         drifted = set(found.drift if rules.against else ())
-        blamed = (name for name in found.paired if name not in drifted)
-        p_value = drop_p_value(_counts(found.baseline, found.results, blamed))
+        p_value = drop_p_value(pairing.counts(n for n in pairing.paired if n not in drifted))
         if p_value <= SIGNIFICANT:
             yield f"the drop is beyond chance (p = {p_value:.2g}, one-sided)"
-    accepted = found.baseline.accepted_subject
-    is_accepted = accepted and accepted == found.results.subject
-    if evidence.below_control and not (found.confirmed or is_accepted):
+
+
+def _score_drop(found: Decision) -> Iterator[str]:
+    before, after, rules = found.baseline, found.results, found.rules
+    allowed = set(found.gaps if rules.allow_new_failures else ())
+    # A case that fails only a new rule counts as it did before the rule.
+    left_out = allowed.difference(found.pairing.named("gap"))
+    credited = {
+        n for n in found.excused | (allowed - left_out) if before.entries[n].status == "pass"
+    }
+
+    def score(snapshot: Snapshot, names: Iterable[str]) -> float | None:
+        graded = ((name, snapshot.entries[name]) for name in names if name not in left_out)
+        return weighted_score(
+            (entry.test.points, entry.status == "pass" or name in credited)
+            for name, entry in graded
+            if entry.is_graded
+        )
+
+    paired = found.pairing.paired
+    for scope, old, new in (
+        ("the score", before.score, score(after, after.entries)),
+        ("on the cases in both runs, the score", score(before, paired), score(after, paired)),
+    ):
+        if old is not None and under(new, old - rules.tolerance):
+            limit = f"--tolerance {rules.tolerance:g}"
+            yield f"{scope} fell from {old:.2f} to {new:.2f}, more than {limit}"
+            return
+
+
+def _broad_drop(found: Decision) -> Iterator[str]:
+    evidence, branch = found.evidence, found.baseline.branch
+    is_accepted = branch and branch.subject and branch.subject == found.results.subject
+    if evidence.below_control and not (evidence.confirmed or is_accepted):
         old, new, runs = map(sum, zip(*found.pairs.values(), strict=True))
         yield (
             f"the suite as a whole dropped: on the {count(len(found.pairs), 'case')} asked again, "
@@ -171,34 +183,3 @@ def _whole_suite(found: Decision, rules: Settings, evidence: Evidence) -> Iterat
     elif evidence.below_record:
         chance = f"p = {evidence.record_p_value:.2g}, one-sided"
         yield f"the suite as a whole dropped below the baseline's record, beyond chance ({chance})"
-
-
-def decide(
-    results: Snapshot, baseline: Snapshot, rules: Settings, samples: Evidence | None = None
-) -> Decision:
-    """Compare results with a baseline. `samples` is what `Gate.ask_again` returned."""
-    baseline, evidence = follow_renames(baseline, results), samples or Evidence()
-    found = Decision(results, baseline, rules.policy, evidence)
-    found.damage = damage_since(baseline, results.cases)
-    found.grading = changed_grading(baseline.grading, results.grading)
-    _sort_cases(found)
-    _sort_drops(found, rules, evidence)
-    before, after = found.reference.entries, results.entries
-    shared = found.paired
-    if baseline.original:
-        shared = [name for name in after if classify(before.get(name), after[name]) in PAIRED]
-    if pairs := _counts(found.reference, results, shared):
-        found.p_value, found.difference = drop_p_value(pairs), paired_difference(pairs)
-        found.compared = len(pairs)
-    found.metric_changes = metric_changes(found.reference, results)
-    found.bars += _missed_bars(found, rules)
-    found.blocks += _under_any_policy(found)
-    if not found.errors:
-        found.cost_change = cost_change(baseline, results, rules.max_cost_growth)
-        found.cost_notes += cost_notes(found.cost_change, baseline, results, rules)
-        if not rules.update:  # an update is how the baseline gets its cost
-            found.unknown += unknown_figures(found.cost_change, results, rules)
-        found.blocks += (*found.unknown, *over_cost(found.cost_change, baseline, results, rules))
-        found.blocks += (*_dropped_cases(found, rules), *_whole_suite(found, rules, evidence))
-    found.notes += notes(found, rules)
-    return found

@@ -1,63 +1,145 @@
 """What the gate found, for the verdict, the reports and `--update`."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from evalsheet.gate.changes import Change
 from evalsheet.gate.control import Pairs
-from evalsheet.gate.costs import CostChange
+from evalsheet.gate.costs import CostChange, cost_change
 from evalsheet.gate.evidence import Evidence
-from evalsheet.metrics import MetricChange
-from evalsheet.sheets.damage import Damage
-from evalsheet.snapshots import Snapshot
+from evalsheet.gate.pairing import Pairing
+from evalsheet.settings import Settings
+from evalsheet.snapshots import Baseline, Results, changed_grading
 from evalsheet.stats import Counts
 from evalsheet.types import Json
 
 
-@dataclass
+@dataclass(repr=False)
 class Decision:
-    """The gate's `verdict`, its reasons in `blocks`, and the ids of the cases of each kind."""
+    """The gate's `verdict`, its reasons in `blocks`, and the ids of the cases of each kind.
 
-    results: Snapshot
-    baseline: Snapshot
-    policy: str
+    It is true only for GO, and prints as the command does.
+    """
+
+    rules: Settings
+    pairing: Pairing
     evidence: Evidence
-    changes: dict[str, Change] = field(default_factory=dict)  # by id
     blocks: list[str] = field(default_factory=list)  # why it is not GO
+    bars: list[str] = field(default_factory=list)  # the blocks that no baseline can settle
+    unknown: list[str] = field(default_factory=list)  # the blocks that are a limit left unchecked
     notes: list[str] = field(default_factory=list)  # what the verdict does not cover
-    errors: list[str] = field(default_factory=list)
-    critical: list[str] = field(default_factory=list)
+    cost_notes: list[str] = field(default_factory=list)  # every report has these by its verdict
     broke: list[str] = field(default_factory=list)
     worse: list[str] = field(default_factory=list)
     unreliable: list[str] = field(default_factory=list)
     flaky: list[str] = field(default_factory=list)
     drift: list[str] = field(default_factory=list)
-    gaps: list[str] = field(default_factory=list)
-    fixed: list[str] = field(default_factory=list)
-    new: list[str] = field(default_factory=list)
-    removed: list[str] = field(default_factory=list)  # or skipped
-    edited: list[str] = field(default_factory=list)
-    paired: list[str] = field(default_factory=list)  # the same test, graded in both runs
-    confirmed: list[str] = field(default_factory=list)  # fresh samples showed the drop again
-    grading: list[str] = field(default_factory=list)
-    damage: list[Damage] = field(default_factory=list)
-    compared: int = 0  # how many cases the next two figures rest on
-    p_value: float | None = None
-    difference: tuple[float, float, float] | None = None  # mean, low and high, in points
-    metric_changes: dict[str, MetricChange] = field(default_factory=dict)
-    cost_change: CostChange | None = None
-    cost_notes: list[str] = field(default_factory=list)  # every report has these by its verdict
-    unknown: list[str] = field(default_factory=list)  # the blocks that are a limit left unchecked
-    bars: list[str] = field(default_factory=list)  # the blocks that no baseline can settle
     best: Json | None = None  # the baseline in git's history that these results are furthest under
+    spend: Json = field(default_factory=dict)  # of asking again
+    updated: Baseline | None = None  # what --update wrote
+    text: str = ""  # what the command prints
 
-    def named(self, *wanted: Change) -> list[str]:
-        """The ids of the cases that changed in one of these ways, such as "broke" or "new"."""
-        return [name for name, change in self.changes.items() if change in wanted]
+    def __bool__(self) -> bool:
+        return self.verdict == "GO"
+
+    def __repr__(self) -> str:
+        return self.text or f"<Decision: {self.verdict}>"
 
     @property
     def verdict(self) -> str:
         """GO, BLOCK, or ERROR if a case could not be graded or a limit could not be checked."""
+        if self.updated:
+            return "GO"
         return "ERROR" if self.errors or self.unknown else "BLOCK" if self.blocks else "GO"
+
+    @property
+    def results(self) -> Results:
+        """The run that was gated."""
+        return self.pairing.after
+
+    @property
+    def baseline(self) -> Baseline:
+        """What it was held to: under --against, moved on by what the branch accepted."""
+        return self.pairing.before
+
+    @cached_property
+    def overall(self) -> Pairing:
+        """What the reports' figures are of: under --against, a pairing with that commit's own."""
+        original = self.baseline.original
+        return self.pairing if original is self.baseline else Pairing(original, self.results)
+
+    @cached_property
+    def errors(self) -> list[str]:
+        """The cases that could not be graded."""
+        return [name for name, new in self.results.entries.items() if new.status == "error"]
+
+    @cached_property
+    def critical(self) -> list[str]:
+        """The critical cases that failed."""
+        after = self.results.entries.items()
+        return [name for name, new in after if new.status == "fail" and new.is_critical]
+
+    @cached_property
+    def gaps(self) -> list[str]:
+        """New cases that fail, and cases that fail a new rule."""
+        after = self.results.entries
+        return [name for name in self.pairing.named("new", "gap") if after[name].status == "fail"]
+
+    @property
+    def fixed(self) -> list[str]:
+        """The cases that failed in the baseline, and pass now."""
+        return self.pairing.named("fixed")
+
+    @property
+    def new(self) -> list[str]:
+        """The cases that the baseline lacks."""
+        return self.pairing.named("new")
+
+    @property
+    def removed(self) -> list[str]:
+        """The baseline's cases that were deleted or skipped."""
+        return self.pairing.named("removed")
+
+    @property
+    def edited(self) -> list[str]:
+        """The cases whose test changed."""
+        return self.pairing.named("edited")
+
+    @property
+    def renamed(self) -> list[str]:
+        """The new ids of the cases that the baseline has under another id."""
+        return [name for name in self.results.entries if name in self.baseline.renamed]
+
+    @property
+    def confirmed(self) -> list[str]:
+        """The cases whose drop fresh samples showed again."""
+        return [name for name in self.results.entries if name in self.evidence.confirmed]
+
+    @cached_property
+    def excused(self) -> set[str]:
+        """The cases that dropped, and are not held against the change."""
+        return {*self.flaky, *self.drift} - {*self.broke, *self.worse}
+
+    @property
+    def edits(self) -> dict[str, list[str]]:
+        """What changed in each test that a person edited, and no spreadsheet damaged."""
+        damaged = {damage.id for damage in self.pairing.damage}
+        names = [name for name in self.edited if name not in damaged]
+        pairs = zip(names, self.pairing.entries(names), strict=True)
+        return {name: new.test.edits_since(old.test) for name, (old, new) in pairs}
+
+    @cached_property
+    def grading(self) -> list[str]:
+        """The parts of the grading that changed."""
+        return changed_grading(self.baseline.grading, self.results.grading)
+
+    @cached_property
+    def cost_change(self) -> CostChange | None:
+        """None if either cost is unknown."""
+        return (
+            None
+            if self.errors
+            else cost_change(self.baseline, self.results, self.rules.max_cost_growth)
+        )
 
     @property
     def samples(self) -> dict[str, Counts]:
@@ -68,38 +150,6 @@ class Decision:
     def pairs(self) -> dict[str, Pairs]:
         """Those of both versions, for each case of which the old one was asked too."""
         return self.evidence.pairs
-
-    @property
-    def reference(self) -> Snapshot:
-        """What a report calls the baseline: under --against, that commit's own."""
-        return self.baseline.original or self.baseline
-
-    @property
-    def new_failing(self) -> list[str]:
-        """New cases that fail, and cases that fail a new rule."""
-        after = self.results.entries
-        return [name for name in self.named("new", "gap") if after[name].status == "fail"]
-
-    @property
-    def renamed(self) -> list[str]:
-        """The new ids of the cases that the baseline has under another id."""
-        return [name for name in self.results.entries if name in self.baseline.renamed]
-
-    @property
-    def excused(self) -> set[str]:
-        """The cases that dropped, and are not held against the change."""
-        return {*self.flaky, *self.drift} - {*self.broke, *self.worse}
-
-    @property
-    def edits(self) -> dict[str, list[str]]:
-        """What changed in each test that a person edited, and no spreadsheet damaged."""
-        before, after = self.baseline.entries, self.results.entries
-        damaged = {damage.id for damage in self.damage}
-        return {
-            name: after[name].test.edits_since(before[name].test)
-            for name in self.edited
-            if name not in damaged
-        }
 
     @property
     def accepted(self) -> dict[str, list[str]]:

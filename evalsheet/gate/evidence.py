@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
 from evalsheet.gate import control, record
-from evalsheet.gate.changes import PAIRED, classify, lost_checks, new_rules_failed
+from evalsheet.gate.pairing import Pairing, lost_checks, new_rules_failed
 from evalsheet.models.providers import parse_spec
 from evalsheet.settings import Settings
-from evalsheet.snapshots import Entry, Snapshot, changed_grading
+from evalsheet.snapshots import Entry, Results, Snapshot, changed_grading
 from evalsheet.stats import Counts
 from evalsheet.types import Check
 
@@ -77,7 +77,7 @@ def same_servers(servers: dict[str, str], baseline: Snapshot) -> bool:
     return "model" in then and "model" in servers and then | servers == servers | then
 
 
-def same_request(results: Snapshot, baseline: Snapshot) -> bool:
+def same_request(results: Results, baseline: Snapshot) -> bool:
     """The same API is sent what it was sent for the baseline, and its replies are graded alike."""
     return (
         same_servers(results.servers, baseline)
@@ -92,11 +92,12 @@ def _passes_less(old: Entry, new: Entry) -> bool:
 
 
 class _Inquiry:
-    def __init__(self, results: Snapshot, baseline: Snapshot, source: Source) -> None:
-        self._after, self._before, self._source = results.entries, baseline.entries, source
-        self.changes = {n: classify(self._before.get(n), new) for n, new in self._after.items()}
+    def __init__(self, pairing: Pairing, source: Source) -> None:
+        self._after, self._before = pairing.after.entries, pairing.before.entries
+        self._pairing, self._source, self.changes = pairing, source, pairing.changes
         # No sample can excuse these, so none is paid for.
-        self._settled = {*baseline.regraded, *(n for n, e in self._after.items() if e.is_critical)}
+        self._settled = {n for n, entry in self._after.items() if entry.is_critical}
+        self._settled.update(pairing.before.regraded)
         self.dropped = self._open("broke", "worse")
 
     def _open(self, *changes: str) -> list[str]:
@@ -146,8 +147,8 @@ class _Inquiry:
         found.confirmed = compared.dropped()
 
     def suite_p_value(self, without: Collection[str] = ()) -> float:
-        paired = (n for n, change in self.changes.items() if change in PAIRED and n not in without)
-        return record.suite_p_value((self._before[name], self._after[name]) for name in paired)
+        paired = (name for name in self._pairing.paired if name not in without)
+        return record.suite_p_value(self._pairing.entries(paired))
 
     def ask_record(self, names: Sequence[str], found: Evidence, *, alone: bool = False) -> None:
         """A case with no record is neither confirmed nor excused. `alone` is without the suite."""
@@ -162,9 +163,10 @@ class _Inquiry:
         found.excused |= records.keys() - dropped
 
 
-def gather(results: Snapshot, baseline: Snapshot, rules: Settings, source: Source) -> Evidence:
+def gather(pairing: Pairing, rules: Settings, source: Source) -> Evidence:
     """Asks again for each case that dropped, until the evidence confirms or excuses it."""
-    inquiry, found = _Inquiry(results, baseline, source), Evidence()
+    inquiry, found = _Inquiry(pairing, source), Evidence()
+    results, baseline = pairing.after, pairing.before
     before, dropped = baseline.entries, inquiry.dropped
     if same_request(results, baseline) and not rules.control:
         if rules.against:  # so the branch is not the cause, whatever the samples would say

@@ -3,47 +3,49 @@
 from collections.abc import Iterator
 
 from evalsheet import hints
-from evalsheet.gate.costs import CostChange, is_same_version, same_tests, stored_tokens
+from evalsheet.gate.costs import is_same_version, stored_tokens
+from evalsheet.gate.decision import Decision
 from evalsheet.gate.evidence import same_request
 from evalsheet.models.providers import parse_spec
-from evalsheet.settings import FILE, Settings
+from evalsheet.settings import FILE
 from evalsheet.snapshots import Snapshot
 from evalsheet.text import dollars, listed
 
 
-def over_p95(results: Snapshot, limit: float | None) -> Iterator[str]:
-    if (p95 := results.p95_seconds) is not None and limit is not None and p95 > limit:
+def over_p95(found: Decision) -> Iterator[str]:
+    """Why `--max-p95` blocks, if it does."""
+    limit = found.rules.max_p95
+    if (p95 := found.results.p95_seconds) is not None and limit is not None and p95 > limit:
         yield (
             f"the 95th percentile of latency is {p95:g} s, over --max-p95 {limit:g}. A cached "
             f"reply keeps its first time; to measure again: {hints.command('run', '--no-cache')}"
         )
 
 
-def over_cost(
-    change: CostChange | None, baseline: Snapshot, results: Snapshot, rules: Settings
-) -> Iterator[str]:
+def over_cost(found: Decision) -> Iterator[str]:
+    """Why `--max-cost-growth` blocks, if it does."""
+    change, baseline, results, rules = found.cost_change, found.baseline, found.results, found.rules
     limit = rules.max_cost_growth
     # With the same request, it is the provider whose replies grew, and not the branch.
     if change and change.is_over(limit) and not (rules.against and same_request(results, baseline)):
         beyond = f" over the {dollars(change.accepted)} that this branch's reasons cover"
         if change.accepted <= change.before:
-            beyond = ". This branch's reason was for another rise" * bool(baseline.accepted_rises)
+            has_reason = bool(baseline.branch and baseline.branch.rises)
+            beyond = ". This branch's reason was for another rise" * has_reason
         yield f"{change}, more than --max-cost-growth {limit:g}{beyond}"
     unchecked = baseline.costs and not (change or is_same_version(baseline, results))
     if rules.update and limit is not None and unchecked:
         yield "this version's cost cannot be compared, so --max-cost-growth would lose its baseline"
 
 
-def cost_notes(
-    change: CostChange | None, baseline: Snapshot, results: Snapshot, rules: Settings
-) -> Iterator[str]:
+def cost_notes(found: Decision) -> Iterator[str]:
+    """What there is to say of a cost that does not block."""
+    change, baseline, results, rules = found.cost_change, found.baseline, found.results, found.rules
     if change and results.costs and rules.max_cost_growth is not None and not rules.update:
         stored, measured = stored_tokens(baseline), results.costs.tokens
-        if lacking := [
-            n for n in same_tests(baseline, results) if n in measured and n not in stored
-        ]:
+        if lacking := [n for n in found.pairing.paired if n in measured and n not in stored]:
             yield f"The cost of {listed(lacking)} is not compared until `regress --update`."
-    if any(over_cost(change, baseline, results, rules)):
+    if any(over_cost(found)):
         return
     if change and (change.is_large or change.is_over(rules.max_cost_growth)):
         blameless = same_request(results, baseline) and not change.edited
@@ -58,8 +60,11 @@ def _why_unknown(results: Snapshot, otherwise: str) -> str:
     return otherwise
 
 
-def unknown_figures(change: CostChange | None, results: Snapshot, rules: Settings) -> Iterator[str]:
+def unknown_figures(found: Decision) -> Iterator[str]:
     """Why a limit cannot be checked."""
+    change, results, rules = found.cost_change, found.results, found.rules
+    if rules.update:  # an update is how the baseline gets its cost
+        return
     elsewhere = "Results that were made elsewhere have none: run the suite here"
     if rules.max_cost_growth is not None and not results.costs:
         why = (

@@ -47,8 +47,6 @@ def open_last_run(folder: Path, flags: Mapping[str, object], *, reporting: bool 
     run_flags, gated = journal.flags_of(run), LastGate(journal.last_gate, run)
     hints.remember(folder, {**run.summary["settings"], **(run_flags or {}), **flags})
     rules = reference.rules(keys) if reference else keys
-    if reference and reference.keys is None:  # a new suite has nothing that it could break
-        rules = {"allow_new_failures": True} | rules
     asked = {"confirm": True} if "control" in flags else {}
     settings = merge(rules, {**asked, **flags})
     # Asking again is the gate's business, so only a flag lets a report pay for it.

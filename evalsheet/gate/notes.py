@@ -6,7 +6,6 @@ from evalsheet import hints
 from evalsheet.gate import record
 from evalsheet.gate.decision import Decision
 from evalsheet.gate.evidence import is_application, is_live
-from evalsheet.settings import Settings
 from evalsheet.text import listed
 
 
@@ -38,7 +37,7 @@ def _on_the_record(found: Decision) -> Iterator[str]:
         )
 
 
-def _on_noise(found: Decision, rules: Settings) -> Iterator[str]:
+def _on_noise(found: Decision) -> Iterator[str]:
     if regraded := [n for n in found.broke + found.worse if n in found.baseline.regraded]:
         accept = hints.command("regress", "--update", '--reason "why"')
         yield (
@@ -47,7 +46,10 @@ def _on_noise(found: Decision, rules: Settings) -> Iterator[str]:
         )
     if found.evidence.record_p_value is not None:
         yield from _on_the_record(found)
-    unasked = not rules.confirm and {*found.broke, *found.worse} - {*found.critical, *regraded}
+    unasked = not found.rules.confirm and {*found.broke, *found.worse} - {
+        *found.critical,
+        *regraded,
+    }
     if unasked and found.blocks and is_live(found.results):
         yield (
             "A live model's replies vary, so this may be noise. To find out, ask those cases "
@@ -55,11 +57,12 @@ def _on_noise(found: Decision, rules: Settings) -> Iterator[str]:
         )
 
 
-def notes(found: Decision, rules: Settings) -> Iterator[str]:
+def notes(found: Decision) -> Iterator[str]:
+    """Each as one sentence or two, for every form of the verdict."""
     before, after = found.baseline, found.results
     yield from before.cautions
-    yield from _on_noise(found, rules)
-    if found.blocks and not rules.against and set(found.drift) - found.excused:
+    yield from _on_noise(found)
+    if found.blocks and not found.rules.against and set(found.drift) - found.excused:
         yield (
             "A DRIFT case is not this change's doing. To gate only the change, name the commit "
             f"that it started from: {hints.command('regress', '--against HEAD')}"
@@ -79,7 +82,7 @@ def notes(found: Decision, rules: Settings) -> Iterator[str]:
         yield f"Failing, but not because of this change: {listed(drifted)}."
     if unscored := [name for name, entry in after.entries.items() if entry.status == "unscored"]:
         yield f"Not protected, because they have no check yet: {listed(unscored)}."
-    failing, own = set(found.gaps), before.branch.entries if before.branch else {}
+    failing, own = set(found.gaps), before.branch.own.entries if before.branch else {}
     passing = [name for name in found.new if name not in failing] + found.fixed
     unguarded = [name for name in passing if name not in own or own[name].status != "pass"]
     if unguarded and not found.blocks:

@@ -18,7 +18,7 @@ from evalsheet.models.providers import parse_spec, public_url
 from evalsheet.models.schemas import read_schema
 from evalsheet.models.tools import read_tools
 from evalsheet.settings import MODEL, OPTIONS, Settings, merge
-from evalsheet.snapshots import Snapshot, Version
+from evalsheet.snapshots import Baseline, Results, Version
 from evalsheet.suite.fingerprints import tracked_settings
 from evalsheet.suite.fit import what_it_takes
 from evalsheet.suite.inputs import DEFAULT_PROMPT, Inputs, read_template, template_text
@@ -59,7 +59,12 @@ def version_of(inputs: Inputs, keys: Json, model: str) -> Version | None:
 def _version_at(reference: Reference, keys: Json, model: str) -> Version:
     given = merge(keys, {})
     with TemporaryDirectory() as scratch:
-        copy = partial(reference.copy_of, into=Path(scratch))
+
+        def copy(name: str) -> Path:
+            if found := reference.copy_of(name, Path(scratch)):
+                return found
+            raise InputError(f"{reference} has no file {name}.")
+
         prompt = template_text(copy(given.prompt or DEFAULT_PROMPT))
         system = template_text(copy(given.system)) if given.system else ""
         tools = read_tools(copy(given.tools)) if given.tools else []
@@ -68,12 +73,12 @@ def _version_at(reference: Reference, keys: Json, model: str) -> Version:
     return Version(model, prompt, system, tools, _request_settings(given, keys, schema))
 
 
-def with_old_version(baseline: Snapshot, new: Version | None, ref: Reference) -> Snapshot:
+def with_old_version(baseline: Baseline, new: Version | None, ref: Reference) -> Baseline:
     """The baseline with what REF's files ask, since it may be older than REF's prompt.
 
     Its stored version stands if flags had a part in either run, or if those files cannot be read.
     """
-    if not ((stored := baseline.version) and new) or ref.keys is None:
+    if not ((stored := baseline.version) and new) or not ref.has_suite:
         return baseline
     if (flags := {*stored.flags, *new.flags}) - {"model"}:
         return baseline
@@ -90,7 +95,7 @@ def with_old_version(baseline: Snapshot, new: Version | None, ref: Reference) ->
     return baseline if is_own_control else replace(baseline, version=found)
 
 
-def require_askable(baseline: Snapshot, rules: Settings, reference: Reference | None) -> None:
+def require_askable(baseline: Baseline, rules: Settings, reference: Reference | None) -> None:
     kind = parse_spec(baseline.version.model if baseline.version else baseline.model).provider.kind
     if rules.control or (kind == "function" and reference) or (kind == "api" and baseline.version):
         return
@@ -122,7 +127,7 @@ def _old_settings(now: Settings, new: Version | None, old: Version, spec: str) -
 
 
 def control_server(
-    folder: Path, now: Settings, results: Snapshot, baseline: Snapshot, control: str
+    folder: Path, now: Settings, results: Results, baseline: Baseline, control: str
 ) -> str:
     """Where the old version is asked. Blank unless it is the model that the baseline names."""
     old = baseline.version
@@ -144,8 +149,8 @@ def _prompt_at(folder: Path, inputs: Inputs) -> str:
 def control_plan(
     plan: Plan,
     calls: Calls,
-    results: Snapshot,
-    baseline: Snapshot,
+    results: Results,
+    baseline: Baseline,
     rules: Settings,
     reference: Reference | None,
 ) -> Iterator[Plan]:

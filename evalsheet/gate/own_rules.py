@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 
-from evalsheet import environment, git
+from evalsheet import environment
 from evalsheet.checks.loading import execute
 from evalsheet.errors import InputError, NoVerdict
 from evalsheet.files import read_text, shown
@@ -62,8 +62,8 @@ def _own_decisions(last: LastRun, gate: Gate) -> Iterator[Decision]:
     if has_own_rules(last.folder):
         yield _decision_of(last.folder, shown(last.folder / SCRIPT), last, gate)
     if ref := last.reference:
-        theirs = git.read_bytes_at(last.folder, ref.commit, f"{ref.place}/{SCRIPT}")
-        if theirs and is_edited(SCRIPT, theirs):
+        theirs = ref.text(SCRIPT)
+        if theirs and is_edited(SCRIPT, theirs.encode()):
             with ref.checked_out() as (folder, _):
                 yield _decision_of(folder, f"{SCRIPT} at {ref.name}", last, gate)
 

@@ -11,11 +11,11 @@ from evalsheet.errors import InputError, NoVerdict
 from evalsheet.gate.evidence import Draw, NoControl
 from evalsheet.gate.last_run import LastRun
 from evalsheet.gate.old_version import control_plan, control_server, require_askable
+from evalsheet.gate.pairing import Pairing
 from evalsheet.models.calls import INTERRUPTED, Calls, Shared
 from evalsheet.models.providers import parse_spec
 from evalsheet.models.spend import CAP_REACHED
 from evalsheet.settings import FILE, Settings, flag, merge
-from evalsheet.snapshots import Snapshot
 from evalsheet.store.cache import Store
 from evalsheet.store.samples import keep_sample, read_sample
 from evalsheet.suite import fingerprints
@@ -53,11 +53,10 @@ def _settings_of_last_run(last: LastRun) -> Settings:
 class Sampler:
     """Nothing is loaded or connected until a sample is wanted that is not stored."""
 
-    def __init__(
-        self, last: LastRun, results: Snapshot, baseline: Snapshot, held: ExitStack
-    ) -> None:
-        self._last, self._results, self._baseline, self._held = last, results, baseline, held
-        self._cases = {case.id: case for case in results.cases}
+    def __init__(self, last: LastRun, pairing: Pairing, held: ExitStack) -> None:
+        self._last, self._held = last, held
+        self._results, self._baseline = pairing.after, pairing.before
+        self._cases = {case.id: case for case in self._results.cases}
         self._old_answered = False
 
     @cached_property

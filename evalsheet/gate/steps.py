@@ -6,7 +6,6 @@ from functools import cached_property
 
 from evalsheet import environment, git, hints
 from evalsheet.errors import InputError
-from evalsheet.gate.changes import classify, lost_checks
 from evalsheet.gate.costs import repriced
 from evalsheet.gate.decision import Decision
 from evalsheet.gate.erosion import best_baseline
@@ -14,13 +13,13 @@ from evalsheet.gate.evidence import Evidence, gather, is_application, is_live
 from evalsheet.gate.freshness import fresh_inputs, require_callable_fresh
 from evalsheet.gate.last_run import LastRun
 from evalsheet.gate.old_version import version_of, with_old_version
-from evalsheet.gate.renames import follow_renames
+from evalsheet.gate.pairing import Pairing, classify, follow_renames, lost_checks
 from evalsheet.gate.sampling import NotAsked, Sampler
 from evalsheet.models.endpoint import filed_servers
 from evalsheet.models.prices import stated_price
 from evalsheet.models.providers import FAKE, parse_spec
 from evalsheet.settings import merge
-from evalsheet.snapshots import Snapshot
+from evalsheet.snapshots import Baseline, Results
 from evalsheet.store.baseline import FILE as BASELINE
 from evalsheet.store.baseline import read_baseline
 from evalsheet.store.exchanges import stored_reply
@@ -39,7 +38,7 @@ class Gate:
         self._last = last
         self.rules = last.settings
 
-    def results(self) -> Snapshot:
+    def results(self) -> Results:
         """The last run. Raises InputError if anything that it read has changed since."""
         return self._results
 
@@ -49,7 +48,7 @@ class Gate:
         return fresh_inputs(last.folder, last.keys, last.settings.out, last.run)
 
     @cached_property
-    def _results(self) -> Snapshot:
+    def _results(self) -> Results:
         last, summary, inputs = self._last, self._last.run.summary, self._inputs
         last.notes += require_callable_fresh(last.folder, last.settings, last.run)
         version, read = version_of(inputs, last.keys, summary["model"]), summary["fingerprints"]
@@ -82,7 +81,7 @@ class Gate:
         if not (expense.price and expense.tokens):
             return None
         stated = stated_price(parse_spec(model), self.rules.prices)
-        if (ref := last.reference) and ref.keys is not None:
+        if (ref := last.reference) and ref.has_suite:
             theirs = stated_price(parse_spec(model), merge(ref.keys, {}).prices)
             if theirs != stated and self.rules.max_cost_growth is not None:
                 which = f"The one at {ref.name} counts until it is merged" if theirs else "Check it"
@@ -91,7 +90,7 @@ class Gate:
         price = [stated["input"], stated["output"]] if stated else expense.price
         return Costs(model, price, expense.tokens, digest([subject, expense.tokens])[:8])
 
-    def baseline(self) -> Snapshot:
+    def baseline(self) -> Baseline:
         """With --against, that commit's, moved on by what this branch accepted with a reason."""
         last, summary = self._last, self._last.run.summary
         if summary["replayed"] and parse_spec(model := summary["model"]).provider.is_application:
@@ -101,12 +100,12 @@ class Gate:
             )
         baseline = read_baseline(last.folder)
         if last.reference:
-            baseline = last.reference.baseline(baseline, last.keys, summary)
+            baseline = last.reference.baseline_for(baseline, last.keys, summary)
         elif baseline:
             baseline = repriced(baseline, self.rules.prices)
         if baseline is None:
             if self.rules.update:
-                return Snapshot({}, summary["model"])
+                return Baseline({}, summary["model"])
             place = f" at {self.rules.against} or here" if last.reference else ""
             raise InputError(
                 f"There is no {BASELINE}{place} to compare with. If the results are right, accept "
@@ -123,7 +122,7 @@ class Gate:
             return with_old_version(baseline, self._results.version, last.reference)
         return baseline
 
-    def _require_replay_of(self, baseline: Snapshot) -> None:
+    def _require_replay_of(self, baseline: Baseline) -> None:
         """A replay vouches only for the model and the requests that were recorded."""
         model = self._last.run.summary["model"]
         # Typed replies in place of a replay's are edits, and the gate names them one by one.
@@ -138,7 +137,7 @@ class Gate:
                 f'model with {against}--update --reason "why".'
             )
 
-    def _regraded(self, baseline: Snapshot) -> set[str]:
+    def _regraded(self, baseline: Baseline) -> set[str]:
         """The cases that fail a free check which the baseline's own answer now fails too."""
         results, grader = self._results, self._inputs.grader
         before, found = follow_renames(baseline, results).entries, set()
@@ -154,7 +153,7 @@ class Gate:
                 found |= {case.id} if failed & lost_checks(old, new) else set()
         return found
 
-    def ask_again(self, results: Snapshot, baseline: Snapshot) -> Evidence | None:
+    def ask_again(self, results: Results, baseline: Baseline) -> Evidence | None:
         """Fresh samples of the cases that dropped, for `decide`. None if none can be had."""
         last, rules = self._last, self.rules
         has_errors = any(entry.status == "error" for entry in results.entries.values())
@@ -164,10 +163,10 @@ class Gate:
             or results.altered
         ):
             return None
-        baseline = follow_renames(baseline, results)
+        pairing = Pairing(baseline, results)
         try:
             with ExitStack() as held:
-                found = gather(results, baseline, rules, Sampler(last, results, baseline, held))
+                found = gather(pairing, rules, Sampler(last, pairing, held))
         except (NotAsked, InputError) as why:
             # A gate that was not told to ask again still has a verdict: it excuses nothing.
             is_demanded = "confirm" in rules.given and not (

@@ -13,7 +13,7 @@ from evalsheet.gate.decision import Decision
 from evalsheet.gate.evidence import draws_for_records, is_application, is_live, make_records
 from evalsheet.gate.last_run import LastRun
 from evalsheet.gate.sampling import NotAsked, Sampler
-from evalsheet.snapshots import Entry, Snapshot
+from evalsheet.snapshots import Baseline, Entry
 from evalsheet.store.baseline import FILE as BASELINE
 from evalsheet.store.baseline import read_baseline, write_baseline
 from evalsheet.text import count, listed, nfc, quoted, suggest
@@ -25,12 +25,12 @@ def chosen_cases(last: LastRun, decision: Decision) -> list[str]:
     """What --only names: ids, or categories."""
     only = {nfc(name.strip()) for name in last.settings.only}
     categories = {case.id: case.category for case in decision.results.cases}
-    known = {*decision.changes, *categories.values()}
+    known = {*decision.pairing.changes, *categories.values()}
     if unknown := sorted(only - known):
         raise InputError(
             *(f"--only: {quoted(n)} is no id or category.{suggest(n, known)}" for n in unknown)
         )
-    return [name for name in decision.changes if {name, categories.get(name)} & only]
+    return [name for name in decision.pairing.changes if {name, categories.get(name)} & only]
 
 
 def _blocks(found: Decision, only: Sequence[str], allow_new_failures: bool) -> list[str]:
@@ -48,7 +48,7 @@ def _blocks(found: Decision, only: Sequence[str], allow_new_failures: bool) -> l
 
 
 def _to_record(
-    found: Decision, accepted: Snapshot, only: Sequence[str], *, renew: bool
+    found: Decision, accepted: Baseline, only: Sequence[str], *, renew: bool
 ) -> list[str]:
     """The cases that need a record. With `renew`, that includes those that have one."""
     # An API has a record only to accept a drop below its repeats, or one with no old version.
@@ -66,9 +66,9 @@ def _to_record(
     return [name for name in only or lines if name in lines and needs_one(name, lines[name])]
 
 
-def _with_records(last: LastRun, found: Decision, accepted: Snapshot, names: list[str]) -> Snapshot:
+def _with_records(last: LastRun, found: Decision, accepted: Baseline, names: list[str]) -> Baseline:
     with ExitStack() as held:
-        sampler = Sampler(last, found.results, found.baseline, held)
+        sampler = Sampler(last, found.pairing, held)
         if calls := len(sampler.missing(draws_for_records(names))):
             log.warning(
                 f"Asking {count(len(names), 'case')} {record.RUNS} more times, to record how "
@@ -93,7 +93,7 @@ def _with_records(last: LastRun, found: Decision, accepted: Snapshot, names: lis
     return replace(accepted, entries={**accepted.entries, **lines})
 
 
-def update_baseline(last: LastRun, found: Decision, only: list[str]) -> Snapshot:
+def update_baseline(last: LastRun, found: Decision, only: list[str]) -> Baseline:
     """Raises InputError if what is accepted would block, and there is no reason."""
     own, rules, reason = read_baseline(last.folder), last.settings, last.settings.reason.strip()
     if only and own is None:
@@ -105,7 +105,7 @@ def update_baseline(last: LastRun, found: Decision, only: list[str]) -> Snapshot
             *(f"The gate would block: {block}." for block in blocks),
             'To accept that, say why: --update --reason "…"',
         )
-    accepted = accept(found, own, reason, only, rules.max_cost_growth)
+    accepted = accept(found, own, only)
     if not any(entry.is_graded for entry in accepted.entries.values()):
         fix = "Update without --only" if only else f"Give some a check: {hints.command('review')}"
         raise InputError(f"That would leave the baseline with no case that is graded. {fix}.")

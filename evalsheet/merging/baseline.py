@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 
 from evalsheet.gate.costs import is_dearer
-from evalsheet.gate.renames import find_renames
+from evalsheet.gate.pairing import find_renames
 from evalsheet.merging.three_way import Three, merged_order
 from evalsheet.snapshots import Entry, test_of
 from evalsheet.store.baseline import entry_of, laid_out, parse_baseline, state_of

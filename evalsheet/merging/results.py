@@ -16,8 +16,8 @@ from evalsheet.merging.three_way import Three, merged_order
 from evalsheet.settings import merge
 from evalsheet.store.outputs import Output
 from evalsheet.store.results import CHECKS, RESULTS, SUMMARY, parse_run, write_run
+from evalsheet.store.revision import Revision
 from evalsheet.suite import fingerprints
-from evalsheet.suite.committed import cases_at
 from evalsheet.suite.inputs import load_inputs
 from evalsheet.suite.run_snapshot import add_metrics
 from evalsheet.suite.scoring import summarise
@@ -62,7 +62,7 @@ def _valid(folder: Path, keys: Json, out: str, run: Run, commit: str) -> _Valid 
     settings, stored = merge({}, summary["settings"]), cast(Json, summary["fingerprints"])
     with environment.of_suite(folder):
         inputs = load_inputs(folder, settings, Problems())
-    then = cases_at(folder, commit, settings)
+    then = Revision(folder, commit).cases(settings)
     before, now = (
         cast(Json, fingerprints.of_run(each, keys, summary["test_columns"], {}, {}))
         for each in (replace(inputs, cases=then), inputs)

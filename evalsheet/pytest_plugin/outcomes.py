@@ -1,6 +1,5 @@
 """Runs a suite and its gate once, and says how pytest is to report each case."""
 
-import argparse
 import json
 import logging
 import sqlite3
@@ -11,10 +10,11 @@ from pathlib import Path
 from typing import Literal, TypedDict
 
 from evalsheet import api
-from evalsheet.cli import exits, regress
+from evalsheet.cli import exits
 from evalsheet.errors import InputError, NoVerdict
 from evalsheet.files import write_text
 from evalsheet.gate.decision import Decision
+from evalsheet.gating import gate_last_run
 from evalsheet.reports.findings import Findings
 from evalsheet.reports.junit import story
 from evalsheet.secrets import redact
@@ -34,10 +34,10 @@ class Outcomes(TypedDict):
     cases: dict[str, tuple[Kind, str]]  # by id, with why
 
 
-def _blamed(found: Decision, allow_new_failures: bool) -> set[str]:
+def _blamed(found: Decision) -> set[str]:
     if not found.blocks:  # the policy allows whatever broke
         return set()
-    gaps = () if allow_new_failures else found.gaps
+    gaps = () if found.rules.allow_new_failures else found.gaps
     return {*found.critical, *found.broke, *found.worse, *found.confirmed, *found.edited, *gaps}
 
 
@@ -73,7 +73,7 @@ def _run_and_gate(folder: Path, against: str | None) -> Outcomes:
     run, rules = None, {"against": against} if against else {}
     try:
         run = api.run(folder)
-        gated = regress.settle(argparse.Namespace(suite=folder, **rules))
+        decision = gate_last_run(folder, rules)
     except InputError as error:
         return _without_verdict(exits.BAD_INPUT, str(error), run)
     except NoVerdict as error:
@@ -82,12 +82,11 @@ def _run_and_gate(folder: Path, against: str | None) -> Outcomes:
         return _without_verdict(
             exits.NO_VERDICT, f"{traceback.format_exc()}evalsheet crashed.", run
         )
-    blamed = _blamed(gated.decision, gated.last.settings.allow_new_failures)
     return {
-        "code": gated.exit_code,
-        "text": visible(redact("\n".join(gated.lines()))),
+        "code": exits.OF_VERDICTS[decision.verdict],
+        "text": decision.text,
         "warnings": [],
-        "cases": _cases(Findings(run, gated.decision), blamed),
+        "cases": _cases(Findings(run, decision), _blamed(decision)),
     }
 
 

@@ -35,7 +35,9 @@ def _cases(found: Json) -> Iterator[str]:
             yield f"{label:6} {listed(names[in_full:], 40 if label == 'BROKE' else 12)}"
     if found["edited"]:
         yield f"EDITED {listed(found['edited'])}"
-    if found["cases"] or found["edited"]:
+    if renamed := [f"{was} to {name}" for name, was in found["renamed_from"].items()]:
+        yield f"RENAMED {listed(renamed)}"
+    if found["cases"] or found["edited"] or renamed:
         yield ""
 
 

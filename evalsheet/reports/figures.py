@@ -28,7 +28,7 @@ def share_of_replies(results: Sequence[Result]) -> Iterator[str]:
 
 def basis_of_change(decision: Decision) -> str:
     """Why the change may differ from that of the score."""
-    sides = decision.reference.entries, decision.results.entries
+    sides = decision.overall.before.entries, decision.results.entries
     entries = [entry for side in sides for entry in side.values()]
     repeats = ", counting every repeat" * any(entry.counts.runs > 1 for entry in entries)
     return repeats + ", ignoring points" * any(entry.test.points != 1 for entry in entries)

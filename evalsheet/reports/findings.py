@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from evalsheet.gate.changes import classify, lost_checks
 from evalsheet.gate.decision import Decision
+from evalsheet.gate.pairing import classify, lost_checks
 from evalsheet.metrics import in_order
 from evalsheet.reports.figures import metric_move
 from evalsheet.snapshots import Entry
@@ -37,15 +37,23 @@ class Findings:
     decision: Decision | None = None  # None with no baseline, or with a problem
     problem: str = ""  # why the gate could not decide, such as stale results
     calibration: str = ""  # one sentence on the run's judge
-    updated: bool = False  # these results have just been accepted as the baseline
+
+    @property
+    def updated(self) -> bool:
+        """Whether these results have just been accepted as the baseline."""
+        return self.decision is not None and self.decision.updated is not None
+
+    @property
+    def _has_unknown_limit(self) -> bool:
+        return self.decision is not None and bool(self.decision.unknown)
 
     @property
     def verdict(self) -> str:
-        if self.problem or self.run.summary["errors"] or (self.decision and self.decision.unknown):
+        if self.problem or self.run.summary["errors"] or self._has_unknown_limit:
             return "NO VERDICT"
         if self.decision is None:
             return "NO BASELINE"
-        return "GO" if self.updated else self.decision.verdict
+        return self.decision.verdict
 
     @property
     def headline(self) -> str:
@@ -53,7 +61,7 @@ class Findings:
             return "These results could not be checked"
         if errors := self.run.summary["errors"]:
             return f"{count(errors, 'case')} could not be graded"
-        if self.decision and self.decision.unknown:
+        if self._has_unknown_limit:
             return "A limit could not be checked"
         if self.updated:
             return "These results are now the baseline"
@@ -90,7 +98,7 @@ class Findings:
             return [*(f"Accepted: {block}." for block in blocks), *self.decision.cost_notes]
         found = self.decision
         reasons = [f"{block[0].upper()}{block[1:]}." for block in found.blocks]
-        if found.policy == "cases" and found.broke and found.fixed and not found.errors:
+        if found.rules.policy == "cases" and found.broke and found.fixed and not found.errors:
             fixed = count(len(found.fixed), "case was", "cases were")
             reasons.append(f"{fixed} fixed, but fixes do not cancel breaks.")
         return reasons + found.cost_notes
@@ -98,19 +106,21 @@ class Findings:
     @property
     def has_baseline(self) -> bool:
         """A suite that is new since --against is decided without one."""
-        entries = self.decision.reference.entries if self.decision else {}
+        entries = self.decision.overall.before.entries if self.decision is not None else {}
         return any(entry.is_graded for entry in entries.values())
 
     def before(self, name: str) -> Entry | None:
         """The baseline's answer, if it was given to the question that the case asks now."""
-        if not (self.decision and (old := self.decision.reference.entries.get(name))):
+        if not (
+            self.decision is not None and (old := self.decision.overall.before.entries.get(name))
+        ):
             return None
         test = self.decision.results.entries[name].test
         same_question = not {"input", *test.cells}.intersection(test.edits_since(old.test))
         return old if same_question and old.is_graded else None
 
     def asked_again(self, name: str) -> str:
-        if not (self.decision and (again := self.decision.samples.get(name))):
+        if not (self.decision is not None and (again := self.decision.samples.get(name))):
             return ""
         said = f"passed {again.passes} of {again.runs}"
         if pairs := self.decision.pairs.get(name):
@@ -123,7 +133,7 @@ class Findings:
 
     def lost(self, name: str) -> str:
         """Which checks of a case that got worse had passed."""
-        if not (self.decision and self.labels[name] == "worse"):
+        if not (self.decision is not None and self.labels[name] == "worse"):
             return ""
         old = self.decision.baseline.entries[name]
         checks = sorted(lost_checks(old, self.decision.results.entries[name]))
@@ -134,15 +144,15 @@ class Findings:
     def labels(self) -> dict[str, str]:
         """By id, one of LABELS."""
         labels = {r.id: _PLAIN_LABELS.get(r.status, r.status) for r in self.run.results}
-        if found := self.decision:
-            for name, change in found.changes.items():
+        if (found := self.decision) is not None:
+            for name, change in found.pairing.changes.items():
                 if change in LABELS and labels.get(name) in ("passed", "failed"):
                     labels[name] = change
             for name, _ in found.baseline.honoured:
-                old, new = found.reference.entries.get(name), found.results.entries.get(name)
+                old, new = found.overall.before.entries.get(name), found.results.entries.get(name)
                 if labels.get(name) == "still failing" and classify(old, new) in ("broke", "worse"):
                     labels[name] = "accepted break"
-            labels |= dict.fromkeys(found.new_failing, "new and failing")
+            labels |= dict.fromkeys(found.gaps, "new and failing")
             labels |= dict.fromkeys(found.flaky, "flaky")
             labels |= dict.fromkeys(found.excused.intersection(found.drift), "drift")
             labels |= dict.fromkeys(found.unreliable, "unreliable")
@@ -169,7 +179,7 @@ class Findings:
         """What happened to the tests themselves, one sentence each."""
         if (found := self.decision) is None:
             return
-        yield from (f"Spreadsheet damage: {damage}." for damage in found.damage[:20])
+        yield from (f"Spreadsheet damage: {damage}." for damage in found.pairing.damage[:20])
         edited = [f"{name} ({', '.join(parts)})" for name, parts in found.edits.items()]
         renamed = [f"{found.baseline.renamed[name]} to {name}" for name in found.renamed]
         changes = {"Edited": edited, "Removed or skipped": found.removed, "Renamed": renamed}
@@ -180,9 +190,9 @@ class Findings:
 
     def metrics(self) -> Iterator[tuple[str, str, str, str]]:
         """Each metric's name, its value in the baseline and now, and the change."""
-        before = self.decision.reference.metrics if self.decision else {}
+        before = self.decision.overall.before.metrics if self.decision is not None else {}
         after = self.run.summary["metrics"]
-        changes = self.decision.metric_changes if self.decision else {}
+        changes = self.decision.overall.metric_changes if self.decision is not None else {}
         for name in in_order({*before, *after}):
             then, now = before.get(name), after.get(name)
             change = (

@@ -73,16 +73,16 @@ def _title(verdict: str, headline: str) -> str:
 def _score(findings: Findings) -> str:
     found, summary = findings.decision, findings.run.summary
     line = f"**Score: {percent(summary['score'])}** ({findings.passed} passed)"
-    if found and found.reference.entries:
-        line += f", baseline {percent(found.reference.score)}"
+    if found is not None and found.overall.before.entries:
+        line += f", baseline {percent(found.overall.before.score)}"
     line += f". Model: {_code(summary['model'])}."
     line += "".join(f"\n{share}." for share in share_of_replies(findings.run.results))
-    if found and found.difference:
+    if found is not None and (overall := found.overall).difference:
         line += (
-            f"\nChange on the {count(found.compared, 'case')} in both runs"
+            f"\nChange on the {count(len(overall.paired), 'case')} in both runs"
             f"{basis_of_change(found)}: "
-            f"{difference(*found.difference)}, {chance(found.p_value or 0)} for a drop. "
-            f"Policy: {found.policy}."
+            f"{difference(*overall.difference)}, {chance(overall.p_value or 0)} for a drop. "
+            f"Policy: {found.rules.policy}."
         )
     return line
 
@@ -157,7 +157,9 @@ def markdown_report(findings: Findings) -> str:
         return list(parts)
 
     changes = if_room("### Changes to the tests", _bullets(findings.test_changes()))
-    notes = if_room("### Notes", _bullets(findings.decision.notes if findings.decision else ()))
+    notes = if_room(
+        "### Notes", _bullets(findings.decision.notes if findings.decision is not None else ())
+    )
     metrics = if_room(_table(("Metric", "Baseline", "Now", "Change"), list(findings.metrics())))
     in_full = (_case(findings, result) for result in findings.urgent[:_MOST_IN_FULL])
     cases = if_room("### What went wrong", "\n".join(in_full))

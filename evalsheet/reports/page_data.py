@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from os.path import commonprefix
 
 from evalsheet.checks.wording import demand
-from evalsheet.gate.changes import classify
+from evalsheet.gate.pairing import classify
 from evalsheet.reports.findings import LABELS, Findings
 from evalsheet.review.items import described
 from evalsheet.snapshots import Entry, Test
@@ -112,14 +112,14 @@ class PageData:
     def __init__(self, findings: Findings, attempts: Mapping[str, Sequence[Attempt]]) -> None:
         self._findings, self._attempts = findings, attempts
         found = findings.decision
-        self._old = found.reference.entries if found else {}
-        self._new = found.results.entries if found else {}
-        self._accepted = dict(found.baseline.honoured) if found else {}
-        self._renamed = found.baseline.renamed if found else {}
+        self._old = found.overall.before.entries if found is not None else {}
+        self._new = found.results.entries if found is not None else {}
+        self._accepted = dict(found.baseline.honoured) if found is not None else {}
+        self._renamed = found.baseline.renamed if found is not None else {}
         # A case has one label, but the gate may count it under several, and so do the filters.
         lists = ("broke", "worse", "drift", "edited", "removed", "renamed")
         self._listed = {name: set(getattr(found, name, ())) for name in lists}
-        self._listed["new and failing"] = set(found.gaps if found else ())
+        self._listed["new and failing"] = set(found.gaps if found is not None else ())
         self._sent = {name: each[0].request for name, each in attempts.items() if each}
         # Most of a prompt is its template, which 10,000 cases need not repeat.
         self._starts = {

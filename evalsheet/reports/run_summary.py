@@ -2,10 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from evalsheet.gate.changes import PAIRED, classify
-from evalsheet.gate.decide import under
-from evalsheet.gate.metrics import metric_changes
-from evalsheet.gate.renames import follow_renames
+from evalsheet.gate.pairing import PAIRED, Pairing
 from evalsheet.models.providers import FAKE
 from evalsheet.reports.figures import (
     interval,
@@ -15,7 +12,8 @@ from evalsheet.reports.figures import (
     spend_line,
     weakest_labels,
 )
-from evalsheet.snapshots import Snapshot
+from evalsheet.snapshots import Baseline
+from evalsheet.stats import under
 from evalsheet.suite.run_snapshot import snapshot_of
 from evalsheet.text import clip, count, dollars, listed, quoted
 from evalsheet.types import NOT_GRADED, Case, Json, Result, Run
@@ -38,15 +36,15 @@ def case_lines(label: str, result: Result, row: int, was: str | None = None) -> 
 _LISTED = ("broke", "worse", "edited", "fixed", "still failing")
 
 
-def _changes(run: Run, now: Snapshot, baseline: Snapshot | None) -> Iterator[str]:
-    before = baseline.entries if baseline else {}
+def _changes(run: Run, pairing: Pairing) -> Iterator[str]:
+    before = pairing.before.entries
     groups: dict[str, list[tuple[Result, Case]]] = {
         label: [] for label in ("BROKE", "WORSE", "FAIL", "EDITED", "FIXED", "STILL FAILING")
     }
     results = {result.id: result for result in run.results}
-    for case in now.cases:
+    for case in pairing.after.cases:
         result = results[case.id]
-        change = classify(before.get(case.id), now.entries[case.id])
+        change = pairing.changes[case.id]
         if change in _LISTED:
             groups[change.upper()].append((result, case))
         if result.status == "fail" and change not in PAIRED:
@@ -81,9 +79,7 @@ def error_lines(results: Sequence[Result]) -> Iterator[str]:
         yield f"ERROR  {listed(rest)}"
 
 
-def _scores(
-    run: Run, now: Snapshot, baseline: Snapshot | None, min_score: float | None
-) -> Iterator[str]:
+def _scores(run: Run, pairing: Pairing, min_score: float | None) -> Iterator[str]:
     summary = run.summary
     scored = [result for result in run.results if result.status not in NOT_GRADED]
     if unscored := summary.get("unscored"):
@@ -98,8 +94,8 @@ def _scores(
     ]
     if parts:
         yield ("Points: " if weighted else "") + "   ".join(parts[:30]) + "   …" * (len(parts) > 30)
-    before = baseline or Snapshot({})
-    yield from metric_lines(summary["metrics"], before.metrics, metric_changes(before, now))
+    baseline = pairing.before
+    yield from metric_lines(summary["metrics"], baseline.metrics, pairing.metric_changes)
     yield from weakest_labels(summary.get("labels", {}))
     if critical := [result for result in scored if result.critical]:
         failed = [result.id for result in critical if result.status == "fail"]
@@ -112,7 +108,11 @@ def _scores(
     facts += [f"{summary['skipped']} skipped"] if summary["skipped"] else []
     if summary["interval"]:
         facts.append(f"95% interval {interval(*summary['interval'])}")
-    was = f"   baseline {percent(baseline.score)}" if baseline and not summary["partial"] else ""
+    was = (
+        f"   baseline {percent(baseline.score)}"
+        if baseline.entries and not summary["partial"]
+        else ""
+    )
     points = f", {summary['points']:g}/{summary['possible']:g} points" if weighted else ""
     title = "Score" if weighted else "Pass rate"
     yield f"{title}: {percent(summary['score'])}{points} ({'; '.join(facts)}){was}"
@@ -146,16 +146,15 @@ def spend_lines(run: Run) -> Iterator[str]:
 
 
 def run_lines(
-    run: Run, cases: Sequence[Case], baseline: Snapshot | None, min_score: float | None
+    run: Run, cases: Sequence[Case], baseline: Baseline | None, min_score: float | None
 ) -> Iterator[str]:
     if baseline is None:  # then only failures are listed
         failed = {result.id for result in run.results if result.status == "fail"}
         cases = [case for case in cases if case.id in failed]
-    now = snapshot_of(run, cases)
-    baseline = baseline and follow_renames(baseline, now)
-    if changes := [*_changes(run, now, baseline), *error_lines(run.results)]:
+    pairing = Pairing(baseline or Baseline({}), snapshot_of(run, cases))
+    if changes := [*_changes(run, pairing), *error_lines(run.results)]:
         yield from (*changes, "")
-    yield from _scores(run, now, baseline, min_score)
+    yield from _scores(run, pairing, min_score)
 
 
 def estimate_line(estimate: Json) -> str:

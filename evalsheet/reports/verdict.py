@@ -1,7 +1,8 @@
 """What `regress` prints: the cases that decided it, then GO or BLOCK."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from evalsheet import hints
 from evalsheet.gate.decision import Decision
 from evalsheet.reports.figures import (
     basis_of_change,
@@ -13,6 +14,7 @@ from evalsheet.reports.figures import (
 )
 from evalsheet.reports.findings import Findings, why_go
 from evalsheet.reports.run_summary import INDENT, MOST_IN_FULL, case_lines, error_lines
+from evalsheet.snapshots import Baseline
 from evalsheet.text import clip, count, listed
 from evalsheet.types import Json, Run
 
@@ -25,31 +27,33 @@ _WORDS = {"new and failing": "GAP"}
 
 
 def verdict_json(decision: Decision) -> Json:
-    scores = {"score": decision.results.score, "baseline_score": decision.reference.score}
-    change = [round(part, 4) for part in decision.difference or ()]
+    scores = {"score": decision.results.score, "baseline_score": decision.overall.before.score}
+    change = [round(part, 4) for part in decision.overall.difference or ()]
     cost = decision.cost_change
     return {
         "verdict": decision.verdict,
-        "reasons": decision.blocks,
+        "reasons": [] if decision.updated else decision.blocks,
         "notes": decision.notes + decision.cost_notes,
-        "policy": decision.policy,
+        "policy": decision.rules.policy,
         **{name: score and round(score, 4) for name, score in scores.items()},
-        "p_value": decision.p_value,
+        "p_value": decision.overall.p_value,
         "difference": change[0] if change else None,
         "difference_interval": change[1:] or None,
         **{name: getattr(decision, name) for name in _ID_LISTS},
         "grading": decision.grading,
-        "damage": [vars(damage) for damage in decision.damage],
+        "damage": [vars(damage) for damage in decision.pairing.damage],
         "accepted": [{"id": name, "reason": why} for name, why in decision.baseline.honoured],
         "samples": {name: counts._asdict() for name, counts in decision.samples.items()},
         "control": {n: {"passes": got.old, "runs": got.runs} for n, got in decision.pairs.items()},
         "renamed_from": {name: decision.baseline.renamed[name] for name in decision.renamed},
         "best_baseline": decision.best,
         "metrics": decision.results.metrics,
-        "baseline_metrics": decision.reference.metrics,
-        "metric_changes": decision.metric_changes,
+        "baseline_metrics": decision.overall.before.metrics,
+        "metric_changes": decision.overall.metric_changes,
         "cost_change": cost and {"before": cost.before, "after": cost.after, "cases": cost.cases},
         "p95_seconds": decision.results.p95_seconds,
+        **decision.spend,
+        **({"updated": True} if decision.updated else {}),
     }
 
 
@@ -70,8 +74,8 @@ def _failures(decision: Decision, run: Run) -> Iterator[str]:
 
 
 def _other_changes(decision: Decision) -> Iterator[str]:
-    after, failing = decision.results.entries, set(decision.new_failing)
-    yield from (f"DAMAGE  {damage}" for damage in decision.damage[:50])
+    after, failing = decision.results.entries, set(decision.gaps)
+    yield from (f"DAMAGE  {damage}" for damage in decision.pairing.damage[:50])
 
     def with_samples(name: str) -> str:
         again = decision.samples.get(name)
@@ -97,19 +101,41 @@ def _other_changes(decision: Decision) -> Iterator[str]:
 def verdict_lines(decision: Decision, run: Run) -> Iterator[str]:
     if changes := [*_failures(decision, run), *error_lines(run.results), *_other_changes(decision)]:
         yield from (*changes, "")
-    was = f"   baseline {percent(decision.reference.score)}" if decision.reference.entries else ""
+    was = (
+        f"   baseline {percent(decision.overall.before.score)}"
+        if decision.overall.before.entries
+        else ""
+    )
     yield f"Score: {percent(decision.results.score)}{was}"
     yield from share_of_replies(run.results)
-    if decision.difference:
+    if (overall := decision.overall).difference:
+        cases = f"{count(len(overall.paired), 'case')} in both{basis_of_change(decision)}"
         yield (
-            f"Change on the {count(decision.compared, 'case')} in both{basis_of_change(decision)}: "
-            f"{difference(*decision.difference)}, {chance(decision.p_value or 0)} for a drop"
+            f"Change on the {cases}: {difference(*overall.difference)}, "
+            f"{chance(overall.p_value or 0)} for a drop"
         )
     yield from metric_lines(
-        decision.results.metrics, decision.reference.metrics, decision.metric_changes
+        decision.results.metrics, decision.overall.before.metrics, decision.overall.metric_changes
     )
     yield from decision.notes + decision.cost_notes
     label = "NO VERDICT" if decision.verdict == "ERROR" else decision.verdict
     yield from (f"{label}: {block}" for block in decision.blocks)
     if not decision.blocks:
-        yield f"GO: {why_go(decision)} (policy: {decision.policy})"
+        yield f"GO: {why_go(decision)} (policy: {decision.rules.policy})"
+    if decision.verdict == "BLOCK" and not (decision.critical or decision.pairing.damage):
+        accept = hints.command("regress", "--update", '--reason "why"')
+        ways = ["change the limit or your own rule, which no baseline moves"] * bool(decision.bars)
+        ways += [accept] * (len(decision.blocks) > len(decision.bars))
+        yield f"If that is intended: {'. For the rest: '.join(ways)}"
+
+
+def update_lines(decision: Decision, written: Baseline, only: Sequence[str]) -> Iterator[str]:
+    """What `--update` prints. `only` has the cases that it accepted, if not all."""
+    if only:
+        yield f"ACCEPTED  {listed(only)}"
+    elif decision.baseline.entries:
+        yield from (f"ACCEPTED  {each}" for each in decision.blocks if each not in decision.bars)
+    yield from (f"This still blocks: {each}." for each in decision.bars)
+    yield from ["Any other cause of a block still stands."] if only else decision.cost_notes
+    size = f"{count(len(written.entries), 'case')}, {percent(written.score)}"
+    yield f"Wrote baseline.json: {size}. Commit it."

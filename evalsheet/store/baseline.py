@@ -11,7 +11,7 @@ from evalsheet import hints
 from evalsheet.errors import InputError
 from evalsheet.files import read_text, require_format, write_text
 from evalsheet.metrics import metrics_of
-from evalsheet.snapshots import Entry, Snapshot, Test, Version, rules_in
+from evalsheet.snapshots import Baseline, Entry, Test, Version, rules_in
 from evalsheet.stats import Counts
 from evalsheet.store.results import plain_number, read_status
 from evalsheet.store.shapes import conforms
@@ -183,7 +183,7 @@ def _acceptances(stored: Any, *, of_case: bool) -> list[Json]:
     return list(stored)
 
 
-def parse_baseline(text: str, place: str = FILE) -> Snapshot:
+def parse_baseline(text: str, place: str = FILE) -> Baseline:
     where = ""
     try:
         data = json.loads(text)
@@ -208,7 +208,7 @@ def parse_baseline(text: str, place: str = FILE) -> Snapshot:
         where = ""
         if all(entry.status in NOT_GRADED for entry in entries.values()):
             raise ValueError("it has no graded case")
-        return Snapshot(
+        return Baseline(
             entries,
             _typed(data["model"], str),
             _typed(data["replayed"], bool),
@@ -236,11 +236,11 @@ def parse_baseline(text: str, place: str = FILE) -> Snapshot:
         ) from None
 
 
-def read_baseline(folder: Path) -> Snapshot | None:
+def read_baseline(folder: Path) -> Baseline | None:
     return parse_baseline(read_text(folder / FILE)) if (folder / FILE).exists() else None
 
 
-def _line(baseline: Snapshot, name: str) -> Json:
+def _line(baseline: Baseline, name: str) -> Json:
     entry = baseline.entries.get(name)
     line: Json = {"id": name, **(state_of(entry) or {"status": "removed"})}
     if entry and entry.status != "unscored":  # its reply is no evidence of anything
@@ -257,7 +257,7 @@ def _line(baseline: Snapshot, name: str) -> Json:
     return line
 
 
-def _lines(baseline: Snapshot) -> Iterator[str]:
+def _lines(baseline: Baseline) -> Iterator[str]:
     # Totals would change with every case, and so conflict in every merge.
     in_lines = metrics_of(baseline.entries.values())
     version = baseline.version and {k: v for k, v in asdict(baseline.version).items() if v}
@@ -290,6 +290,6 @@ def laid_out(header: Json, cases: Iterable[Json]) -> Iterator[str]:
     yield "]\n}\n"
 
 
-def write_baseline(folder: Path, baseline: Snapshot) -> None:
+def write_baseline(folder: Path, baseline: Baseline) -> None:
     """Its caller has read the file that is there, and so knows it to be a baseline."""
     write_text(folder / FILE, _lines(baseline))

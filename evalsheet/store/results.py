@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import cast, get_args
 
-from evalsheet import git, hints, limits
+from evalsheet import hints, limits
 from evalsheet.errors import InputError
 from evalsheet.files import read_text, require_format, shown
 from evalsheet.sheets.apostrophe import inert, unprotect
@@ -179,12 +179,3 @@ def read_run(out: Path) -> Run:
         f"There are no results in {shown(out)}. Run `{hints.command('run')}` first, or "
         "name the suite's folder with --suite DIR."
     )
-
-
-def read_run_at(folder: Path, out: str, commit: str, *, verify: bool = False) -> Run | None:
-    """The results that a commit holds in the suite's `out` folder, if it holds any."""
-
-    def read(name: str) -> str | None:
-        return git.read_at(folder, commit, f"{out}/{name}")
-
-    return parse_run(read, f"commit {commit[:8]}", verify=verify)

@@ -17,7 +17,7 @@ from evalsheet.secrets import hide_secrets
 from evalsheet.settings import Settings
 from evalsheet.sheets.cases import misspelt_columns
 from evalsheet.sheets.damage import Damage
-from evalsheet.snapshots import Snapshot
+from evalsheet.snapshots import Baseline
 from evalsheet.store.baseline import read_baseline
 from evalsheet.store.recordings import Recordings
 from evalsheet.suite.embedder import Embedder
@@ -43,7 +43,7 @@ class Plan:
     judge_endpoint: Endpoint | None
     judge: Model | None
     embedder: Embedder | None
-    baseline: Snapshot | None
+    baseline: Baseline | None
     damage: Sequence[Damage]
     no_key: Problems  # to be raised only if there is a call to make
     exchange: Exchanges = field(init=False)  # with the model itself
@@ -193,7 +193,7 @@ def _require_replies(plan: Plan) -> None:
         raise InputError(*problems)
 
 
-def _baseline_for_hints(folder: Path) -> Snapshot | None:
+def _baseline_for_hints(folder: Path) -> Baseline | None:
     try:
         return read_baseline(folder)
     except InputError as error:  # the gate will refuse it; a run can do without

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from evalsheet.checks.classes import with_labels
 from evalsheet.metrics import in_order, labels_of, metrics_of
 from evalsheet.models.providers import FAKE, TYPED_REPLY
-from evalsheet.snapshots import Entry, Snapshot, outcomes_for, rules_in, test_of
+from evalsheet.snapshots import Entry, Results, outcomes_for, rules_in, test_of
 from evalsheet.stats import Counts
 from evalsheet.types import Case, Outcome, Run
 
@@ -25,13 +25,13 @@ def _entries(
     return entries
 
 
-def snapshot_of(run: Run, cases: Sequence[Case]) -> Snapshot:
+def snapshot_of(run: Run, cases: Sequence[Case]) -> Results:
     """`cases` are those that the run was made from."""
     summary = run.summary
     grading = dict(summary["fingerprints"]["grading"])
     if grading.get("judge") == FAKE.name:  # a replay that played no verdict, so no judge graded
         del grading["judge"]
-    return Snapshot(
+    return Results(
         _entries(run, cases, with_labels(run)),
         summary["model"],
         summary["replayed"],
