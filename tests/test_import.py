@@ -210,11 +210,11 @@ def test_a_meaning_that_differs_from_promptfoo_draws_a_note(suite):
     notes = suite("import", "old.csv").err
     for words in (
         r"row 2: JavaScript reads \p",
-        "row 3: json_schema does not",
         "row 4: in a schema",
     ):
         assert words in notes
-    assert "row 5" not in notes and "row 6: the rubric's threshold" in notes
+    assert "row 3" not in notes and "row 5" not in notes
+    assert "row 6: the rubric's threshold" in notes
 
 
 def test_the_index_of_a_data_frame_is_kept_as_a_note(suite):

@@ -1,4 +1,4 @@
-"""`number` reads the whole of the last number, or calls it ambiguous."""
+"""`number` reads the whole of a number, or calls it ambiguous."""
 
 import random
 from contextlib import suppress
@@ -29,7 +29,7 @@ READ = {
         *(r"\[ \boxed{5} \]", r"\boxed{\color{red}{5}}", "10 * 0.5 = **5**", "It is 5.¹"),
         *("5 [1]", "5 working days.[1][2]", "5 [1], [2]", "5[^1]", "5 [1, 2](http://a.b/3)", "[5]"),
         *("5【4:0†source】", "Step 2: [5]", "2 and 3 is [5]", "[[5]]", "It is $5!", "Not 4 but 5"),
-        *("no more than 5", "Like it or not, 5", "2 + 3 = 5!"),
+        *("Like it or not, 5", "2 + 3 = 5!"),
     ],
     "1500": [
         *("1,500", "1\u202f500", "1\u00a0500", "1\u2009500", "1'500", "1’500", "1_500", "1.5e3"),
@@ -50,6 +50,7 @@ AMBIGUOUS = [
     *("x = - 5", "It is —5", "--5", "3万5000"),
     *("not 5", "It is 4, not **5**", "It isn’t 5", "It can't be -5", "4 or 5", "$4 or maybe $5"),
     *("4 days (or 5)", "four or 5", "less than 5", "不是5", "$5!$", r"\boxed{5!}", r"10\,-\,5"),
+    *("no more than 5", "at most 5", "5 and up", "between 3 and 5", "1 in 4", "5 ft 10 in"),
 ]
 
 

@@ -93,6 +93,7 @@ def test_calibrate_and_audit_ask_with_the_prompt_of_each_check(suite, server, fl
     ("row", "message"),
     [
         ("a,q,context,faithful,,x,", "row 2, faithful: its source, the column context, is blank"),
+        ('a,q,context,faithful,"[""""]",x,', "its source, the column context, is blank"),
         ("a,q,contxt,faithful,c,x,", "is not a column. Did you mean context?"),
         ("a,q,The shop opens at 9,faithful,c,x,", "Name the column that holds the source"),
         ("a,q,Five days,similar,,x,", "as in Five days >= 0.8"),

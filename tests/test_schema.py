@@ -24,6 +24,26 @@ def holds(schema, value):
     ("schema", "right", "wrong"),
     [
         ({"multipleOf": 0.01}, 19.99, 19.995),
+        (HAS_A, {"a": 1}, []),
+        ({"allOf": [HAS_A]}, {"a": 1}, "a"),
+        ({"anyOf": [HAS_A, {"required": ["b"]}]}, {"b": 1}, None),
+        ({"$ref": "#/$defs/a", "$defs": {"a": HAS_A}}, {"a": 1}, []),
+        ({"type": "array", "items": HAS_A}, [{"a": 1}], [7]),
+        ({"properties": {"age": {"minimum": 0}}}, {"age": 1}, {"age": "old"}),
+        ({"type": ["object", "null"], "allOf": [HAS_A]}, None, {}),
+        ({"properties": {"email": {"format": "email"}}}, {"email": "a@b.co"}, {"email": "none"}),
+        ({"format": "email"}, "a.b+c@d.example", "a b@c"),
+        ({"format": "date"}, "2024-02-29", "2023-02-29"),
+        ({"format": "date-time"}, "2024-03-05T10:00:00.5+01:00", "2024-03-05"),
+        ({"format": "time"}, "10:00:00Z", "25:00:00Z"),
+        ({"format": "duration"}, "P1DT2H", "PT"),
+        ({"format": "uri"}, "https://a.example/b?c=%20#d", "not a link"),
+        ({"format": "uuid"}, "123e4567-e89b-12d3-a456-426614174000", "123"),
+        ({"format": "hostname"}, "a-b.example", "-a.example"),
+        ({"format": "ipv4"}, "192.0.2.1", "192.0.2.256"),
+        ({"type": "integer", "format": "int32"}, 1, "1"),
+        ({**CLOSED, "if": HAS_A}, {"a": 1}, {"a": 2}),
+        ({**CLOSED, "allOf": [{"if": HAS_A}]}, {"a": 1}, {"a": 1, "b": 1}),
         ({"multipleOf": 0.1}, 0.3, 1e-7),
         ({"dependencies": {"a": ["b"]}}, {"a": 1, "b": 1}, {"a": 1}),
         ({"dependencies": {"b": HAS_A}}, {"a": 1, "b": 1}, {"b": 1}),
@@ -56,7 +76,9 @@ def test_verdicts(schema, right, wrong):
         ({"type": "number", "min": 1}, "write minimum"),
         ({"properties": {"additionalProperties": False}}, "move it out"),
         ({"type": "object", "then": HAS_A}, "without if"),
-        ({"format": "email"}, "any JSON would pass"),
+        ({"format": "int32"}, "any JSON would pass"),
+        ({**TEXT, "format": "phone"}, "use a pattern"),
+        ({"type": "object", "if": HAS_A}, "without then"),
         ({"dependencies": {"a": {"requried": ["b"]}}}, "write required"),
         ({**DRAFT_7, "type": "array", "prefixItems": [TEXT]}, "another draft"),
         ({**DRAFT_7, "$ref": "#/definitions/a", "definitions": {"a": {}}, **HAS_A}, "beside"),
@@ -78,6 +100,11 @@ def test_a_part_that_would_check_nothing_is_refused(schema, message):
 def test_a_runaway_pattern_is_stopped(schema):
     with pytest.raises(NoVerdict, match="limit of 1 s"):
         holds(schema, {"a" * 60 + "!": 1})
+
+
+def test_a_reply_of_a_type_that_the_schema_ignores_fails_its_negation_too():
+    assert not passes('[{"a": 1}]', json.dumps(HAS_A), "not_json_schema", suite=ROOT)
+    assert passes('{"a": 2}', json.dumps(HAS_A), "not_json_schema", suite=ROOT)
 
 
 def test_long_replies_are_graded():

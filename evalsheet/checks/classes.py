@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from evalsheet.checks import words
+from evalsheet.checks.labelling import QUESTION
 from evalsheet.checks.patterns import last_group
 from evalsheet.checks.registry import BUILT_IN, Ungradable
 from evalsheet.checks.structure import select_field
+from evalsheet.checks.words import label_in
 from evalsheet.labels import bare_label
 from evalsheet.text import nfc
 from evalsheet.types import Outcome, Run
@@ -17,7 +18,7 @@ def _said(actual: str, field: str, extract: str) -> str:
     with suppress(Ungradable, TimeoutError):
         text = last_group(extract, nfc(actual)) or "" if extract else actual
         text = nfc(select_field(text, field, as_json=False) if field else text).strip()
-        return "" if words.QUESTION.search(text) else bare_label(text)  # "Billing?" is no choice
+        return "" if QUESTION.search(text) else label_in(text)  # "Billing?" is no choice
     return ""
 
 

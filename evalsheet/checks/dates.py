@@ -6,7 +6,9 @@ import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from itertools import islice
 
+from evalsheet.checks.marks import BOLD, CONCLUDING, LEAD, SETTLE, Mark, flagged, marks_in
 from evalsheet.checks.readings import as_shown
 from evalsheet.checks.registry import Context, Traits, Ungradable, built_in
 from evalsheet.text import clip, quoted
@@ -56,14 +58,28 @@ _SPELLINGS = (  # the first to match a piece of text takes it
 # Words that deny the date, or make it a bound or one of several.
 _NOT_STATED_AFTER = re.compile(
     r"(?:(?:\bnot|n't|\bnever|\bnicht|\bpas|\bniet)(?: be)?(?: on)?|\binstead of"
-    r"|\b(?:before|after|vor|nach|avant|apres|antes|despues|depois|prima|dopo)|<=?|(?<=\s)>=?|[≤≥]"
+    r"|\b(?:before|after|than|(?:prior|previous|subsequent|up) to|(?:ahead|in advance) of|between"
+    r"|following|preceding|past|beyond|except|(?<!due )by|(?<!valid )(?:until|till|through)"
+    r"|vor|nach|bis(?: zum)?|avant|apres|jusqu'au|antes|despues|hasta|depois|prima|dopo)"
+    r"|<=?|(?<=\s)>=?|[≤≥]"
     r"|(?<![\d:])\d\d?(?:st|nd|rd|th|\.)? ?(?:-|/|&|or|and|to|through|bis|au|al|tot|oder|ou))"
-    r" ?(?:[a-z]+day,? )?(?:(?:the|de[ml]?|am|le|il) )?\Z"
+    r" ?(?:[a-z]+day,? )?(?:(?:the|de[ml]?|am|le|il|el) )?\Z"
 )
 _NOT_STATED_BEFORE = re.compile(
-    r",? or (?:later|earlier|after|before|so|the \d|\d)"
+    r",? \(?(?:or (?:later|earlier|sooner|after|before|so|the \d|\d)|at the (?:latest|earliest))"
+    r"| onwards?| and (?:later|after|beyond)(?! \w)| (?:is not|isn't|is wrong|is incorrect)\b"
     r"|(?:/| (?:to|through) )\d\d?(?![\d:]| ?[ap]\.?m)|[日일]? ?(?:[之以][前后後]|[至到~]\d)"
 )
+_WRAPPING = re.compile(r"\\(?:boxed|text[a-z]*|math[a-z]+)(?=\{)|\\[][()]|[{}]|</?answer>")
+# Months that are verbs too, as in "order 12 may ship".
+_VERB = re.compile(
+    rf"\b(?:may|march|mar|May(?= (?:I|we)\b))(?= (?!or )"
+    rf"(?!(?:(?:and|to|at|of|del?) )?(?:the )?"
+    rf"(?:\d|twenty|thirty|{'|'.join(_ORDINALS)}))[A-Za-z])"
+)
+_AFTER_A_LEAD = re.compile(r"\W{0,6}(?:on )?(?:[a-z]{3,6}day,? )?(?:the )?")
+_OR = re.compile(r",? \(?(?:or|and|to|through|until|-) (?:\w+ )?\d")
+_MOST_DATES = 1000
 _Day = tuple[int | None, int, int]
 
 
@@ -73,7 +89,8 @@ def _patterns() -> list[re.Pattern[str]]:
 
 
 def _plain(text: str) -> str:
-    text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", as_shown(text).casefold()))
+    text = _VERB.sub("~", as_shown(_WRAPPING.sub("", text))).casefold()
+    text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text))
     return re.sub(r"\b(twenty|thirty) ", r"\1-", unicodedata.normalize("NFC", text))
 
 
@@ -96,33 +113,62 @@ def _meanings(found: re.Match[str]) -> set[_Day]:
     return days
 
 
-def _days_in(text: str) -> Iterator[_Day]:
-    left = text = _plain(text)
+def _spelt_in(text: str) -> Iterator[re.Match[str]]:
     for pattern in _patterns():
-        for found in pattern.finditer(left):
-            days, (start, end) = _meanings(found), found.span()
-            before, after = text[max(0, start - 40) : start], text[end : end + 20]
-            if "y" not in found.groupdict():
-                yield from days
-            elif len(days) != 1:
-                why = "is ambiguous: the day or the month may come first" if days else "is no day"
-                raise Ungradable(f"{quoted(found[0])} {why}")
-            elif _NOT_STATED_AFTER.search(before) or _NOT_STATED_BEFORE.match(after):
-                shown = clip((before[-16:] + found[0] + after[:10]).strip())
-                raise Ungradable(f'"{shown}" is ambiguous, not one plain date')
-            else:
-                yield days.pop()
-        left = pattern.sub(lambda found: "\0" * len(found[0]), left)
+        found = None
+        for found in pattern.finditer(text):
+            yield found
+        text = pattern.sub(lambda each: "\0" * len(each[0]), text) if found else text
 
 
-def day_of(text: str) -> datetime.date:
-    """The one day that the text names. Raises Ungradable."""
-    days = set(_days_in(text))
+def _stated(found: re.Match[str], text: str) -> set[_Day]:
+    days, (start, end) = _meanings(found), found.span()
+    before, after = text[max(0, start - 40) : start], text[end : end + 20]
+    if "y" not in found.groupdict():
+        return days
+    if len(days) != 1:
+        why = "is ambiguous: the day or the month may come first" if days else "is no day"
+        raise Ungradable(f"{quoted(found[0])} {why}")
+    if _NOT_STATED_AFTER.search(before) or _NOT_STATED_BEFORE.match(after):
+        shown = clip((before[-16:] + found[0] + after[:10]).strip())
+        raise Ungradable(f'"{shown}" is ambiguous, not one plain date')
+    return days
+
+
+def _marked(dates: list[re.Match[str]], marks: list[Mark], text: str) -> list[re.Match[str]]:
+    """The dates that one of the marks holds or introduces, if any has its year."""
+
+    def is_under(date: re.Match[str], mark: Mark) -> bool:
+        if mark.kind == LEAD:
+            return bool(_AFTER_A_LEAD.fullmatch(text, mark.start, date.start()))
+        return mark.start <= date.start() < mark.end
+
+    chosen = [date for date in dates if any(is_under(date, mark) for mark in marks)]
+    if any(_OR.match(text, date.end()) for date in chosen):
+        return []
+    return chosen if any("y" in date.groupdict() for date in chosen) else []
+
+
+def day_of(reply: str) -> datetime.date:
+    """The day that the text marks as its answer, or else the only one in it. Raises Ungradable."""
+    text, marks = marks_in(_plain(flagged(reply)))
+    dates = list(islice(_spelt_in(text), _MOST_DATES + 1))
+    if len(dates) > _MOST_DATES:
+        raise Ungradable(f"{quoted(reply)} is ambiguous: it has over {_MOST_DATES:,} dates")
+    # Bold is used for the steps too, so it counts only from the conclusion on.
+    last = max((date.start() for date in dates), default=0) if marks else 0
+    conclusion = max((word.start() for word in CONCLUDING.finditer(text, 0, last)), default=0)
+    dates = (
+        _marked(dates, [mark for mark in marks if mark.kind != BOLD], text)
+        or _marked(dates, [mark for mark in marks if mark.end > conclusion], text)
+        or dates
+    )
+    days = {day for found in dates for day in _stated(found, text)}
     whole = {datetime.date(year, month, day) for year, month, day in days if year}
     if len(whole) > 1 or len({day[1:] for day in days}) > 1:
-        raise Ungradable(f"{quoted(text)} is ambiguous: it names more than one day")
+        raise Ungradable(f"{quoted(reply)} is ambiguous: it names more than one day")
     if not whole:
-        raise Ungradable(f"{quoted(text)} has no date with a day, a month and a year")
+        raise Ungradable(f"{quoted(reply)} has no date with a day, a month and a year")
     return whole.pop()
 
 
@@ -135,5 +181,9 @@ def _require_a_day(expected: str) -> None:
 
 @built_in("date", Traits("date", inherited=False), _require_a_day)
 def date(ctx: Context) -> Verdict:
-    wanted, got = day_of(ctx.expected), day_of(ctx.actual)
+    wanted = day_of(ctx.expected)
+    try:
+        got = day_of(ctx.actual)
+    except Ungradable as why:
+        raise Ungradable(f"{why}. {SETTLE}" if "ambiguous" in str(why) else str(why)) from None
     return Verdict(got == wanted, "" if got == wanted else f"expected {wanted}, got {got}")

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 
 from evalsheet.checks.loading import traits_of
+from evalsheet.checks.readings import is_blank
 from evalsheet.checks.registry import Registry, Traits, Ungradable
 from evalsheet.checks.structure import select_field
 from evalsheet.judge.prompt import fenced
@@ -47,7 +48,7 @@ def for_the_judge(case: Case, traits: Traits, reply: str, text: str) -> str:
             source = select_field(reply, text, as_json=False).strip()
         except Ungradable as lack:
             raise Ungradable(f"{text} is no column, and as a field of the reply: {lack}") from None
-        if source in ("", "null", "[]", "{}"):
+        if is_blank(source):
             raise Ungradable(f"the reply's {text} is empty, so nothing supports it")
         return source
     names = columns_shown(Check("", text), traits, case.cells)
@@ -62,7 +63,8 @@ def _source_problem(case: Case, check: Check, columns: Collection[str]) -> str:
     if name in columns:
         if name != "input" and not _can_be_shown(name, columns):
             return f"{name} cannot be a source. Name a column of your own, such as context."
-        return "" if _cell(case, name) else f"its source, the column {name}, is blank. Fill it in."
+        blank = is_blank(_cell(case, name))
+        return f"its source, the column {name}, is blank. Fill it in." if blank else ""
     if re.fullmatch(r"[\w.\[\]-]+", check.expected) and (check.field or not suggest(name, columns)):
         return ""
     return (

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from evalsheet.checks.readings import other_readings
+from evalsheet.checks.readings import as_typed, has_words, other_readings
 from evalsheet.checks.registry import Context, Traits, built_in
 from evalsheet.text import listed, quoted
 from evalsheet.types import Verdict
@@ -27,7 +27,9 @@ def _named(items: list[str]) -> str:
     return listed([quoted(item, 40) for item in items])
 
 
-def _register(name: str, *, needs_all: bool, case: Callable[[str], str]) -> None:
+def _register(name: str, *, needs_all: bool, cased: bool) -> None:
+    case: Callable[[str], str] = str if cased else str.casefold
+
     def is_in_any_reading(item: str, actual: str) -> bool:
         readings = [(actual, item), *other_readings(Traits("part"), [actual], item)]
         return any(case(wanted) in case(text) for text, wanted in readings)
@@ -42,13 +44,16 @@ def _register(name: str, *, needs_all: bool, case: Callable[[str], str]) -> None
     def contains(ctx: Context) -> Verdict:
         items, text = items_of(ctx.expected), case(ctx.actual)
         missing = [item for item in items if case(item) not in text]
+        if missing and not cased:
+            typed = as_typed(text)
+            missing = [i for i in missing if not has_words(i) or as_typed(case(i)) not in typed]
         if not missing or (missing != items and not needs_all):
             return Verdict(True)
         wanted = _named(missing) if needs_all else f"one of {_named(missing)}"
         return Verdict(False, f"expected to find {wanted} in {quoted(ctx.actual)}")
 
 
-_register("contains_any", needs_all=False, case=str.casefold)
-_register("contains_all", needs_all=True, case=str.casefold)
-_register("contains_any_cased", needs_all=False, case=str)
-_register("contains_all_cased", needs_all=True, case=str)
+_register("contains_any", needs_all=False, cased=False)
+_register("contains_all", needs_all=True, cased=False)
+_register("contains_any_cased", needs_all=False, cased=True)
+_register("contains_all_cased", needs_all=True, cased=True)

@@ -11,8 +11,15 @@ from types import ModuleType
 from typing import NamedTuple
 
 from evalsheet.checks import dates, items, number, paid, retrieval, schema, structure, tools, words
-from evalsheet.checks.patterns import matches_anything
-from evalsheet.checks.registry import BUILT_IN, Definition, Registry, Traits, collecting
+from evalsheet.checks.patterns import matches_anything, pattern, require_a_possible_match
+from evalsheet.checks.registry import (
+    BUILT_IN,
+    SUITE_MODULE,
+    Definition,
+    Registry,
+    Traits,
+    collecting,
+)
 from evalsheet.errors import InputError
 from evalsheet.files import read_text, shown
 from evalsheet.imports import Touch, noting_touches
@@ -32,11 +39,16 @@ _STARTER_TRAITS = {
     "regex": Traits("pattern"),
     "llm_rubric": Traits("rubric"),
 }
+# For the same reason they are corrected here, in each copy that has not been edited.
+_CORRECTIONS = {
+    "contains": words.forgiving_typography,
+    "max_words": words.minding_unspaced_scripts,
+}
 
 
 def execute(path: Path) -> ModuleType:
     """Runs a file from its source. Bytecode is dated to the second, and could miss an edit."""
-    module = ModuleType(f"evalsheet_suite_{path.stem}")
+    module = ModuleType(SUITE_MODULE + path.stem)
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # dataclasses look their module up
     if (source := read_text(path)) != read_text(STARTER / path.name):
@@ -63,6 +75,11 @@ def _checks_of(path: Path) -> dict[str, Definition]:
     return found
 
 
+def _code(definition: Definition) -> object:
+    code = getattr(definition.function, "__code__", None)
+    return code and (code.co_code, code.co_names)
+
+
 def load_registry(folder: Path) -> Registry:
     """The starter's checks and the built-in ones, which the suite's own add to or replace.
 
@@ -82,6 +99,9 @@ def load_registry(folder: Path) -> Registry:
         if not own:
             log.warning('assertions.py registers no check. Put @check("name") above each one.')
         checks |= own
+    for name, corrected in _CORRECTIONS.items():
+        if _code(checks[name]) == _code(starter[name]):
+            checks[name] = replace(checks[name], function=corrected(checks[name].function))
     # A check that replaces another of its name stands for the same thing in the sheet.
     traits = {name: known.traits for name, known in BUILT_IN.items() if known.traits.inherited}
     for name, known in (_STARTER_TRAITS | traits).items():
@@ -138,6 +158,8 @@ def _doubt(traits: Traits, expected: str, negated: bool) -> str:
     if traits.compares == "pattern" and matches_anything(expected):
         effect = "fails every reply" if negated else "checks nothing"
         return f"matches anything, so it {effect}. Narrow it."
+    if traits.compares == "pattern" and negated and re.fullmatch("/[^/]+/", expected):
+        return "forbids that text only between two slashes. If they are JavaScript's, drop them."
     if traits.compares == "items" and items.looks_like_another_list(expected):
         return "is split only at |, and its quotes and brackets count. Write refund|return."
     if traits.compares == "part" and negated and re.search(r"\w\|\w", expected):
@@ -182,6 +204,8 @@ def read_check(registry: Registry, typed: Check) -> Check:
         try:
             with noting_touches(registry.touches):
                 definition.validate(value)
+            if definition.validate is pattern:
+                require_a_possible_match(value)
         except Exception as error:
             raise BadCheck(
                 "expected", f"{quoted(expected)} does not suit {kind}: {error}."

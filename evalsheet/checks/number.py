@@ -1,194 +1,235 @@
-"""The `number` check: the last number of the reply, within a tolerance.
+"""The `number` check: the number that a reply gives as its answer, within a tolerance.
 
-The reply is first freed of typography and markup. Its last numeral is then read with its sign,
-unless the text beside it makes it part of something larger, such as a fraction or a power.
+That is the one which it marks, or else the one that its last sentence with a number states.
 """
 
-import html
 import re
-import unicodedata
-from collections import deque
+from collections.abc import Callable
 from decimal import MAX_EMAX, MAX_PREC, Decimal, localcontext
 
+from evalsheet.checks.marks import BOLD, BOX, CONCLUDING, LEAD, SETTLE, Mark, flagged, marks_in
+from evalsheet.checks.numerals import Numeral, numerals_in, plain_text, stated, value_of
 from evalsheet.checks.registry import Context, Traits, Ungradable, built_in
-from evalsheet.text import clip, storable
+from evalsheet.text import clip, quoted
 from evalsheet.types import Verdict
 
-_THIN = "\u202f"  # stands for every space that does not break
-_FACTORIAL = "\u01c3"  # stands for a ! inside mathematics. Anywhere else, it is an exclamation
-_SPELLINGS = {"−": "−➖˗⁒", "—": "—―⸺⸻﹘", "/": "⁄∕", ".": "٫", ",": "٬", "'": "’ʼ′", "×": "✕✖∗⋅"}
-_FOLDED = {char: plain for plain, chars in _SPELLINGS.items() for char in chars}
-_WRAPPER = r"\\(?:boxed|fbox|text[a-z]*|math[a-z]+|bm|boldsymbol|underline|num)(?:\{\w+\}(?=\{))?"
-_MARKUP = [
-    (re.compile(found), plain)
-    for found, plain in [
-        (r"<sup>", "^"),
-        (r"</?(?:b|i|u|em|strong|code|mark|sup)>|\\(?:left|right|displaystyle|!)", ""),
-        (r"\{([-−,.])\}", r"\1"),
-        # In LaTeX a dash is a minus, whatever space follows it.
-        (r"-(?:\\[,;: ]|\\(?:q?quad|thinspace) ?|~)++|(?:(?<=\{)|(?<=\\[(\[])) ?- ", "− "),
-        (r"((?:[{$]|\\[(\[]) ?\d++)!(?= ?(?:[}$]|\\[)\]]))", rf"\1{_FACTORIAL}"),
-        (r"\\[,;: ]|(?<=\d)~(?=\d{3})", _THIN),
-        (r"\\(?=[-$%.*_])|\\color\{\w+\}", ""),
-        *[(_WRAPPER + r" ?\{([^{}]*+)\}", r"\1")] * 3,  # they nest
-        (r"\^\{?\\circ\}?", "°"),
-        (r"\\(?:times|cdot|div|pm)(?![a-z])", "×"),
-        (r"(?<=\d)(?:\*\*?| \*\*? )(?=[-\d(])|(?<=[)a-z]) \* (?=\d)|(?<=\))\*(?=\d)", "×"),
-        (r"(?<=[^\W\d])[*`]{1,3}(?=[-−])", " "),
-        (r"[*`]|(?<![\d_])_+|_(?!\d)|\\[(\[]", ""),
-        (rf"(?<!\d){_THIN}|{_THIN}(?!\d{{3}}(?!\d))|\t", " "),
-        (r"  +", " "),
-        # The exponent of a unit, as in 25 m^2, is no number of its own.
-        (r"(?<![a-z])([kcm]?m|s|in|ft|yd|mi|units?)(?:\^\{?[-−]?[123]\}?|(?<=m)[23])(?!\d)", r"\1"),
-    ]
-]
+_LONGEST_SENTENCE = 400  # characters
+_SENTENCE_END = re.compile(r"\n|[.!?](?<!\bapprox\.)(?<!\bRs\.)\)? |[。！？]")
+_PREPOSITION = (
+    r"(?:after|before|in|into|for|over|during|within|per|on|at|with|by|from|to|across|among|since"
+    r"|(?<!out )of|every|each|including|using)"
+)
+_LEAD_IN = r" ?(?:(?:about|approximately|roughly|around|exactly|only|just|still|now) )?[-−~$\[ ]*\Z"
 
-# A citation such as [1], unless it stands where a value would: first, or after "is" or a colon.
-_CITATION = re.compile(
-    r"(?P<value>(?:^|[:=,\[(]|\b(?i:is|are|was|be|equals|gives|gets?|answer)) ?\[++(?!\^))"
-    r"|(?:\[\^?\d{1,3}(?:[-,] ?\d{1,3}){0,20}\](?:\([^\s()]{1,500}\))?,?"
-    r"|【\d[\d:]*†[^】]{0,99}】)+",
-    re.MULTILINE,
+# These are searched for in the part of its sentence that comes before a numeral.
+_REMARK = re.compile(
+    r"(?i)\((?!.*(?<!\\)\))(?!.*= ?\$?\Z)|\bstep \Z"
+    r"|\A\W*(?:note|(?:to |let's |let me )?(?:double.)?(?:check|verify)|verification)\b"
+)
+_REASON = re.compile(
+    r"(?i)(?:\w|[%),])(?<!\band)(?<!\bbut)(?<!\bso),? (?:because|since|if|when|assuming|given"
+    r"|while|whereas|compared|(?<=, )(?:not|as))\b(?!.*\bso\b)"
+    r"|\b(?:takes?|took|needs?|costs?) (?:\w+ )?\$?[\d.,]+(?: \w+){0,2} to [a-z](?!.*\bso\b)"
+)
+_KNOWN = re.compile(  # "the 3 boxes", COVID-19, and "After 3 days" at the start
+    rf"(?i)\b(?:the|all|these|those|his|her|their|its|your) \$?\Z|[a-z]-\Z"
+    rf"|(?:\A\W*|\b(?:so|therefore|thus),? ){_PREPOSITION} \$?\Z"
+)
+_CIRCUMSTANCE = re.compile(rf"(?i)\b{_PREPOSITION}(?: (?:day|week|month|year|age|page))?{_LEAD_IN}")
+_RESULT = re.compile(rf"(?i)(?:=|\b(?:equals|total of|to get)){_LEAD_IN}")
+_STATED = re.compile(
+    rf"(?i)(?:\A\W*|[=:是为]|'s|\b(?:is|are|was|were|be|has|have|equals|total of|left with))"
+    rf"{_LEAD_IN}"
+)
+_SUMMING_UP = re.compile(r"(?i)\b(?:total|altogether|in all|now|left|remain)")
+_LOOKS_BACK = re.compile(r"(?i)\W*(?:that|this)\b")
+_ONE_OF_TWO = re.compile(r"\d%?(?: [a-z]+){0,2},? and \$?\Z")
+
+_NEW_CLAUSE = re.compile(
+    r"(?i);|\b(?:so|but|and|then)\b|，"
+    rf"|, (?!(?:which is|an?|up|down|{_PREPOSITION})\b)"
+)
+_OPERAND = re.compile(r"%?\)?(?: [a-z]+)? ?[-−+×x÷/] ?\(?\$?\d")
+_STARTS_AT_ONCE = re.compile(
+    r"(?i)[\s:\"'$\[~−-]{0,12}(?:(?:about|approximately|roughly|exactly|[a-z] ?=) ?[ $−-]{0,3})?"
 )
 
-_GROUPED = rf"['_{_THIN}]"
-_NUMERAL = re.compile(
-    rf"(?:\d|(?<![\w.])\.\d)(?:\d|[.,]\d|{_GROUPED}\d)*+(?:[eE][-−+]?\d{{1,3}}\b)?|[¼-¾⅐-⅞]"
-)
-_PLAIN = re.compile(
-    rf"[-+]?(?:(?!0)\d{{1,3}}(,|{_GROUPED})\d{{3}}(?:\1\d{{3}})*|\d+|(?=\.))"
-    r"(?:\.\d+)?(?:[eE][-+]?\d{1,3})?"
-)
-_CURRENCY = r"(?:[A-Z]{0,3}\$|USD|EUR|GBP|JPY|CHF|INR|Rs\.?)"
-_DASH = re.compile(rf"(?P<dash>[-−—]+)(?P<gap> ?)(?:\$?{_CURRENCY} ?|[({{])?\Z")
-_SIGN_WORD = re.compile(rf"(?:\b(?i:minus|negative) |[负負]|マイナス){_CURRENCY}?\Z")
-_UNSPACED_SCRIPT = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\ud7a3]")
-_RANGE_START = re.compile(r"(?P<chained>\d-)?(?P<start>\d[\d,]*(?:\.\d+)?)[%°$]? ?\Z")
 
-_OPERAND = r"(?:[\d)}%π]|\b[a-z])"
-_PART_AFTER = re.compile(  # what comes before a numeral that is only the end of a value
-    rf"""(?: [/^√∛±÷×] | \+/?- | \d\ ?[x·] | \d:(?!\ ) | \d\ : | {_OPERAND}(?:\+|\ \+(?=\ )) | 分之
-           | \d\ (?:out\ of|over|times|plus|minus|divided\ by|point) | (?:power|root)\ of
-           | [<≤≥≠] | [<>!]= | \w\ > | (?<!\S)>(?!\ ) | \\(?:[lgn]eq?|[lg]t)
-         )\ ?[({{]?[-−+]?\$?\Z
-      | (?:\d[a-zA-Z]{{1,3}}[-−+]? | \d[万萬亿億千百만억천])\Z
-      | (?:\\(?:[dtc]?frac|sqrt|binom|overline|bar|dot)|[}}^])\{{[^{{}}]*\Z
-      | (?:\\[dtc]?frac|\\over|sqrt|\b(?:log|ln|exp|sin|cos|tan)(?=\())\ ?\(?\Z""",
-    re.VERBOSE,
-)
-_PART_BEFORE = re.compile(  # what follows a numeral that is only the start of one
-    r"""\)?[⁰¹²³⁴-⁹⁺⁻₀-₉^] | \}\{ | \.?\\(?:overline|bar|dot)\b | [\u0305\u0307\u01c3] | [-−]\.?\Z
-      | [KMBT](?![^\W\d])
-      | \ ?(?: [/×]?\ ?(?:π|√|\\pi|\\sqrt|\\[dt]?frac) | k(?![^\W\d]) | [万萬亿億만억천]
-             | [千百](?![克米瓦卡帕焦分]) )
-      | [-\ ]?(?i: (?:hundred|thousand|dozen|lakh|crore|third|fifth|tenth)s\b
-             | (?:hundred|thousand|dozen|lakh|crore|bn|mn|mln|mil|mio|mrd|squared|cubed)\b
-             | (?:m|b|tr|quadr)ill?i?[oóõ]n\w* | milliard | milh[õã] | тыс | млн | млрд | миллион
-             | and\ an?\ (?:half|third|quarter) | مليون | ألف | लाख | करोड़ | লাখ | কোটি )""",
-    re.VERBOSE,
-)
-# Pairs of the text before a numeral, and the numeral with what follows, that are unclear together.
-_UNCLEAR_TOGETHER = [
-    (re.compile(before), re.compile(after))
-    for before, after in [
-        (r"(?<![\w.,])\d{1,3}(?:[.,]\d{3})?[ ，]\Z", r"\d{3}(?!\d)"),  # 1 500
-        (r"\d, \Z", r"0\d\d(?!\d)"),  # 10, 000
-        (rf"{_CURRENCY} ?\Z", r"[\d.,]+ ?(?i:mm?|b|t)\b"),  # $5m, where 5m alone is metres
-        (r"(?:\$ ?\(|(?:\A|[:=]|\b(?:is|was)) ?\(\$)\Z", r"[\d.,]+\)(?!\$)"),  # a loss, in accounts
-    ]
-]
-# Words that deny the numeral, or make it a bound or one choice of two.
-_NOT_STATED_AFTER = re.compile(
-    r"""(?: (?:\b(?:not|never|cannot)|n't)(?:\ (?:be|equal|equal\ to|exactly))?
-          | (?<!no\ )(?<!not\ )\b(?:less|fewer|more|greater|other|rather)\ than | \binstead\ of
-          | (?:\d[%°]?(?:\ ?[a-z]+)?|\b(?:one|two|three|four|five|six|seven|eight|nine|ten)),?
-            \ \(?n?or(?:\ (?:maybe|perhaps|possibly))?
-          | 不是 | \d\ ?或者?
-        )\ ?[-−+]?\$?\Z""",
-    re.VERBOSE | re.IGNORECASE,
-)
-_CONTEXT = 60  # characters on each side of the numeral
-
-
-def _plain_character(match: re.Match[str]) -> str:
-    char = match[0]
-    if char in _FOLDED:
-        return _FOLDED[char]
-    if char != "，" and unicodedata.decomposition(char).startswith(("<wide>", "<small>")):
-        char = unicodedata.normalize("NFKC", char)[0]
-    plain = {"Pd": "-", "Sc": "$", "Cf": "", "Zs": " " if char == " " else _THIN}
-    return plain.get(unicodedata.category(char), char)
-
-
-def _plain_text(text: str) -> str:
-    text = storable(re.sub(r"\\u([0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), text))
-    text = re.sub(r"&#?\w{2,8};", lambda entity: html.unescape(entity[0]), text)
-    text = re.sub(r"[^\x00-\x7f]", _plain_character, text)
-    for markup, plain in _MARKUP:
-        text = markup.sub(plain, text)
-    return _CITATION.sub(lambda found: found["value"] or " ", text)
-
-
-def _value(text: str) -> Decimal:
-    text = text.replace("−", "-").replace("$", "").strip()
-    if not _PLAIN.fullmatch(text):
-        raise ValueError("write a number with a decimal point, such as 1,250.5 or 3.14 +- 0.01")
-    return Decimal(re.sub(f",|{_GROUPED}", "", text))
+class _Ambiguous(Exception):
+    """Holds the numerals that are in doubt."""
 
 
 def _target(expected: str) -> tuple[Decimal, Decimal]:
-    number, *tolerance = re.split(r"\+/?-|±", _plain_text(expected), maxsplit=1)
-    return _value(number), abs(_value(tolerance[0])) if tolerance else Decimal(0)
+    number, *tolerance = re.split(r"\+/?-|±", plain_text(expected), maxsplit=1)
+    return value_of(number), abs(value_of(tolerance[0])) if tolerance else Decimal(0)
 
 
-def _sign(before: str, size: Decimal) -> str | None:
-    """`-`, nothing, or None if a dash before the numeral could be a minus or something else."""
-    if not (found := _DASH.search(before)):
-        return "-" if _SIGN_WORD.search(before) else ""
-    dash, gap, lead = found["dash"], found["gap"], before[: found.start()]
-    attached = bool(re.search(r"[\w)%°]\Z|\d\$\Z", lead))
-    if (gap or attached) and (pair := _RANGE_START.search(lead)):
-        rises = Decimal(pair["start"].replace(",", "")) < size  # 3-5, and not 10-5 or 2024-01-15
-        return "" if rises and dash != "−" and not pair["chained"] else None
-    if dash == "−":
-        return None if re.search(rf"{_OPERAND}{gap}\Z", lead, re.ASCII) else "-"
-    if gap:  # a bullet or a pause, except where only a value can come
-        return None if re.search(r"(?:[=:({$]|\b(?:is|[xyzn])) ?\Z", lead) else ""
-    if _UNSPACED_SCRIPT.match(lead[-1:]):
-        return {"-": "-", "——": ""}.get(dash)
-    if attached:  # ORD-12, or a pause
-        return None if re.search(r"(?:\)|\b(?:is|[xyzn]))\Z", lead) and dash == "-" else ""
-    return "-" if dash == "-" else None
+def _value(numeral: Numeral) -> Decimal | str:
+    return value_of(signed) if (signed := stated(numeral)) else numeral.digits
 
 
-def _is_unclear(before: str, numeral: str, after: str) -> bool:
-    if _PART_AFTER.search(before) or _NOT_STATED_AFTER.search(before) or _PART_BEFORE.match(after):
-        return True
-    return any(
-        left.search(before) and right.match(numeral + after) for left, right in _UNCLEAR_TOGETHER
+def _lead_up(numeral: Numeral) -> str:
+    """Its sentence, as far as the numeral."""
+    start = max(0, numeral.start - _LONGEST_SENTENCE)
+    return _SENTENCE_END.split(numeral.text[start : numeral.start])[-1]
+
+
+def _follows(words: re.Pattern[str]) -> Callable[[Numeral], bool]:
+    return lambda numeral: bool(words.search(_lead_up(numeral)))
+
+
+def _without(numerals: list[Numeral], test: Callable[[Numeral], object]) -> list[Numeral]:
+    """Those that fail the test, or all of them if none does."""
+    return [numeral for numeral in numerals if not test(numeral)] or numerals
+
+
+def _since(ending: re.Pattern[str], numerals: list[Numeral]) -> list[Numeral]:
+    """Those in the same sentence, or clause, as the last."""
+    text, first = numerals[-1].text, len(numerals) - 1
+    while first and not ending.search(text, numerals[first - 1].end, numerals[first].start):
+        first -= 1
+    return numerals[first:]
+
+
+def _is_aside(numeral: Numeral) -> bool:
+    """In brackets, in a note or a check, or the number of a step or of decimal places."""
+    lead_up = _lead_up(numeral)
+    numbers_an_item = re.fullmatch(r"[#\s]*", lead_up) and re.match(r"[.)] \S", numeral.after)
+    is_in_a_list = numbers_an_item and re.search(r"(?m)^[# ]*1[.)] ", numeral.text[:5000])
+    is_a_precision = re.match(r" (?:decimal|significant|d\.?p\b|s\.?f\b)", numeral.after)
+    return bool(is_in_a_list or is_a_precision or _REMARK.search(lead_up))
+
+
+def _of_sentence(numerals: list[Numeral], given: set[str]) -> Numeral:
+    """The one that the last sentence states, as against its reasons and circumstances."""
+    clause = _since(_NEW_CLAUSE, _without(_since(_SENTENCE_END, numerals), _follows(_REASON)))
+    results = [n for n, numeral in enumerate(clause) if _follows(_RESULT)(numeral)]
+    clause = _without(clause[results[-1] :] if results else clause, _follows(_KNOWN))
+    *earlier, last = _without(clause, lambda numeral: _OPERAND.match(numeral.after))
+    rivals = [numeral for numeral in earlier if _value(numeral) != _value(last)]
+    subjects = [n for n in rivals if _follows(_STATED)(n) and re.search(r"\w", _lead_up(n))]
+    trails = _follows(_CIRCUMSTANCE)(last) and not _follows(_RESULT)(last)
+    if not (rivals if trails else subjects):
+        return last
+    if len(new := _without([*rivals, last], lambda numeral: numeral.digits in given)) == 1:
+        return new[0]
+    heads = _without(rivals, _follows(_CIRCUMSTANCE))
+    if trails and len(heads) == 1 and _follows(_STATED)(heads[0]):
+        return heads[0]
+    raise _Ambiguous(rivals[-1], last)
+
+
+def _concludes(numeral: Numeral) -> bool:
+    sentence = _lead_up(numeral) + _SENTENCE_END.split(numeral.after)[0]
+    return bool(CONCLUDING.search(sentence) or _SUMMING_UP.search(sentence))
+
+
+def _unmarked(numerals: list[Numeral], given: set[str]) -> Numeral:
+    """The last sentence must be a conclusion, or an earlier one may have given the answer."""
+    found = _of_sentence(numerals, given)
+    if _follows(_ONE_OF_TWO)(found):
+        raise _Ambiguous(found)
+    earlier = numerals[: -len(_since(_SENTENCE_END, numerals))]
+    claims = [n for n in earlier if _follows(_STATED)(n) and stated(n)]
+    lead_up = _lead_up(found)
+    if not claims:
+        return found
+    is_an_afterthought = _LOOKS_BACK.match(lead_up) or _concludes(claims[-1])
+    is_stated = _STATED.search(lead_up) and not is_an_afterthought
+    is_worked_out = _RESULT.search(lead_up) or (given and found.digits not in given)
+    if is_stated or is_worked_out or _concludes(found):
+        return found
+    if _value(found) in (_value(claims[0]), _value(claims[-1])):
+        return found
+    raise _Ambiguous(claims[-1], found)
+
+
+def _under(mark: Mark, text: str, given: set[str]) -> tuple[Numeral, bool] | None:
+    """The numeral that a mark points to, and whether it declares that to be the answer."""
+    start, end = mark.start, mark.end
+    if mark.kind == LEAD:
+        at_once = _STARTS_AT_ONCE.match(text, start)
+        start = at_once.end() if at_once else start
+        stop = _SENTENCE_END.search(text, start, start + _LONGEST_SENTENCE)
+        end = stop.start() if stop else start + _LONGEST_SENTENCE
+    if not (inside := numerals_in(text, start, end)):
+        return None
+    first = inside[0]
+    if mark.kind == LEAD and first.start == start and not _OPERAND.match(first.after):
+        if _follows(_ONE_OF_TWO)(inside[:2][-1]):
+            raise _Ambiguous(first, inside[1])
+        return None if _is_aside(first) else (first, True)
+    found = _of_sentence(_without(inside, _is_aside), given)
+    if found != first and (_follows(_ONE_OF_TWO)(found) or re.search(r"\d, \Z", found.before)):
+        raise _Ambiguous(first, found)
+    is_title = re.search(r"[A-Za-z]{2} .*\Z", text[start : found.start]) and not (
+        _follows(_STATED)(found) or re.search(r"[.!]", text[found.end : end + 1])
     )
+    if mark.kind == BOLD and is_title and re.match(r"\s*\n.*\d", text[end : end + 200], re.DOTALL):
+        return None
+    return found, mark.kind == BOX
 
 
-def _last_number(reply: str, expected: str) -> str:
-    text = _plain_text(reply)
-    if not (last := deque(_NUMERAL.finditer(text), maxlen=1)):
-        raise Ungradable(f"expected {expected}, but the reply has no number")
-    numeral, (start, end) = last[0][0], last[0].span()
-    before, after = text[max(0, start - _CONTEXT) : start], text[end : end + _CONTEXT]
-    try:
-        sign = None if _is_unclear(before, numeral, after) else _sign(before, _value(numeral))
-    except ValueError:
-        sign = None
-    if sign is None:
-        shown = clip((before[-12:] + numeral + after[:12]).strip())
-        raise Ungradable(f'expected {expected}; "{shown}" is ambiguous, not one plain number')
-    return sign + numeral
+def _emphasised(marked: list[Numeral], numerals: list[Numeral], given: set[str]) -> Numeral:
+    """Bold is used for the steps of a sum too, so it yields to a conclusion that comes later."""
+    together = _without(_since(_SENTENCE_END, marked), _follows(_REASON))
+    together = _without(_without(together, _follows(_KNOWN)), _follows(_CIRCUMSTANCE))
+    *others, found = _without(together, lambda numeral: _OPERAND.match(numeral.after))
+    is_worked_out = _follows(_RESULT)(found) or re.search(r"\bso\b", _lead_up(found)[1:])
+    if any(_value(other) != _value(found) for other in others) and not is_worked_out:
+        raise _Ambiguous(others[-1], found)
+    later = [numeral for numeral in numerals if numeral.start > found.start]
+    is_a_step = _follows(_RESULT)(found) or len(set(map(_value, marked))) > 1
+    results = [numeral for numeral in later if _follows(_RESULT)(numeral)]
+    results += [n for n in later if CONCLUDING.search(_lead_up(n)[found.start - n.start :])]
+    if is_a_step and not _concludes(found) and found not in _since(_SENTENCE_END, numerals):
+        results += filter(_concludes, later[-1:])
+    if not results or _value(found) in map(_value, results):
+        return found
+    if is_a_step and _concludes(later[-1]):
+        return _unmarked(numerals, given)
+    raise _Ambiguous(found, results[-1])
+
+
+def _answer(text: str, marks: list[Mark], question: str) -> Numeral | None:
+    if not (numerals := numerals_in(text)):
+        return None
+    if len(numerals) == 1:
+        return numerals[0]
+    given = {numeral.digits for numeral in numerals_in(question)}
+    if alone := re.match(r"\W{0,4}\d[\d.,]*%?(?= ?\n\s*[^\W\d])", text):  # then an explanation
+        marks = [Mark(0, alone.end(), BOLD), *marks]
+    pointed = [found for mark in marks if (found := _under(mark, text, given))]
+    if declared := [numeral for numeral, declares in pointed if declares]:
+        if others := [n for n in declared if _value(n) != _value(declared[-1])]:
+            raise _Ambiguous(others[-1], declared[-1])
+        return declared[-1]
+    numerals = _without(numerals, _is_aside)
+    if marked := sorted({numeral for numeral, _ in pointed if not _is_aside(numeral)}):
+        return _emphasised(marked, numerals, given)
+    return _unmarked(numerals, given)
+
+
+def _doubt(one: Numeral, other: Numeral | None = None) -> str:
+    if other:
+        return f"the reply is ambiguous: it may mean {clip(one.digits)} or {clip(other.digits)}"
+    shown = (one.before[-12:] + one.digits + one.after[:12]).strip()
+    return f"{quoted(shown)} is ambiguous, not one plain number"
 
 
 @built_in("number", Traits("number"), _target)
 def number(ctx: Context) -> Verdict:
     target, tolerance = _target(ctx.expected)
-    found = _last_number(ctx.actual, ctx.expected)
+    text, marks = marks_in(plain_text(flagged(ctx.actual)))
+    try:
+        if not (answer := _answer(text, marks, ctx.input)):
+            raise Ungradable(f"expected {ctx.expected}, but the reply has no number")
+        if not (found := stated(answer)):
+            raise _Ambiguous(answer)
+    except _Ambiguous as doubt:
+        raise Ungradable(f"expected {ctx.expected}; {_doubt(*doubt.args)}. {SETTLE}") from None
     with localcontext(prec=MAX_PREC, Emax=MAX_EMAX):
-        close = abs(_value(found) - target) <= tolerance
-    return Verdict(close, "" if close else f"expected {ctx.expected}, last number is {clip(found)}")
+        if abs(value_of(found) - target) <= tolerance:
+            return Verdict(True)
+    which = "its answer" if numerals_in(text, answer.end) else "last number"
+    return Verdict(False, f"expected {ctx.expected}, {which} is {clip(found)}")

@@ -18,6 +18,12 @@ _STRUCTURE = re.compile(rf"\\.|{_SET}|\{{(\d+)(?:,\d*)?\}}|[()]", re.DOTALL)
 _SYNTAX = rf"\\[pPN]\{{[^{{}}]*+\}}|\\.|\(\?#[^)]*+|{_SET}|\{{\d*+,?\d*+\}}|[{{^$|]"
 _WILDCARD = re.compile(r"(?:\(\?[a-z]+\))?\^?\(?(?:\.|\[\\s\\S\])\*\??\)?\$?")
 
+_JAVASCRIPT = re.compile(r"/(?:\\.|[^/\\])+/(?!us\Z|su)(?!.*(.).*\1)[gimsuy]+")
+# What must be a character other than a line break: it cannot follow $, nor come before ^.
+_NEEDED = r"(?:[\w ,{]|\\[dwS]|\\[^\w\s]|\[(?:[\w.,-]|\\[d.])+\])(?![*?]|\{[0,])"
+_AFTER_THE_END = re.compile(rf"(?:\\s[*?]| [*?])?(?:\((?:\?:)?(?!.*\)[*?]))?{_NEEDED}")
+_BEFORE_THE_START = re.compile(r"(?:(?<!\\)[^\W_]|\\[dw]\+?| )\Z")
+
 
 def _syntax(text: str) -> re.Pattern[str]:
     """Finds escapes, comments, sets and counts whole, and the braces and anchors outside them."""
@@ -59,6 +65,22 @@ def pattern(text: str) -> "regex.Pattern[str]":
         return regex.compile(_syntax(text).sub(_as_re_reads_it, text))
     except (regex.error, RecursionError, OverflowError) as error:
         raise ValueError(f"{error}; put \\ before a character that is meant literally") from None
+
+
+def require_a_possible_match(text: str) -> None:
+    """Raises ValueError for a pattern that cannot find what it spells, and so would hide it."""
+    if _JAVASCRIPT.fullmatch(text):
+        raise ValueError(
+            r"/…/i is JavaScript's form. Write (?i)acme for /acme/i, or \/ for a real slash"
+        )
+    if pattern(text).flags & re.VERBOSE:
+        return
+    for token in _syntax(text).finditer(text):
+        before = text[max(0, token.start() - 4) : token.start()]
+        if token[0] == "$" and _AFTER_THE_END.match(text, token.end()):
+            raise ValueError(r"$ is the end of the text, so nothing can follow it. Write \$")
+        if token[0] == "^" and _BEFORE_THE_START.search(before):
+            raise ValueError(r"^ is the start of the text, so nothing can precede it. Write \^")
 
 
 @lru_cache(maxsize=512)

@@ -8,10 +8,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 
+from evalsheet.checks.labelling import marked_labels, whole_label
 from evalsheet.checks.patterns import pattern
 from evalsheet.checks.registry import Traits
+from evalsheet.labels import bare_label
 from evalsheet.text import nfc, parse_json, storable
 
+# Scripts with no spaces between words: Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese.
+UNSPACED = (
+    "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f"
+    "\U00020000-\U000323af"
+)
 _LOOK_ALIKES = {
     "'": "‘’‚‛ʼʻʽʹ′‵´ˊˋ՚ꞌ",
     "I": "İ",  # which in lower case keeps its dot as a second character
@@ -22,6 +29,13 @@ _LOOK_ALIKES = {
 }
 _PLAIN = {mark: plain for plain, marks in _LOOK_ALIKES.items() for mark in marks}
 _LOOK_ALIKE = re.compile(f"[{''.join(_PLAIN)}]")
+# What only a typesetter would tell apart. An em dash is no hyphen, and x² is not x2.
+_AS_TYPED = str.maketrans(
+    {mark: plain for mark, plain in _PLAIN.items() if mark not in "—―İ"}
+    | dict.fromkeys(map(chr, (0xA0, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x3000)), " ")
+    | dict.fromkeys("\u00ad\u200b\u2060\ufeff", "")
+    | {"…": "..."}
+)
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 # Besides Unicode's format characters: joiners, fillers, variation selectors and control codes.
 _INVISIBLE = re.compile(
@@ -43,6 +57,29 @@ _ABOUT_MARKUP = re.compile(r"[`_<&]|\\\*|\[[*^]")  # a pattern that may demand w
 
 def _with_plain_marks(text: str) -> str:
     return _LOOK_ALIKE.sub(lambda found: _PLAIN[found[0]], text)
+
+
+def as_typed(text: str) -> str:
+    """With the quotes, hyphens and spaces of a keyboard."""
+    return text if text.isascii() else text.translate(_AS_TYPED)
+
+
+def has_words(text: str) -> bool:
+    """If not, `expected` is a mark that is wanted or forbidden for its own sake."""
+    return any(map(str.isalnum, text))
+
+
+def is_blank(text: str) -> bool:
+    """Whether it shows nothing, or is JSON that holds no value, such as `[""]`."""
+
+    def holds(value: object) -> bool:
+        if isinstance(value, dict | list):
+            return any(map(holds, value.values() if isinstance(value, dict) else value))
+        return bool(folded(value).strip()) if isinstance(value, str) else value is not None
+
+    with suppress(ValueError):
+        return not holds(parse_json(text))
+    return not holds(text)
 
 
 @lru_cache(maxsize=32)  # one check folds its reply, and its `expected`, several times
@@ -129,6 +166,19 @@ def as_shown(text: str) -> str:
     return _words(plainest)
 
 
+def _unwrapped(actual: str, expected: str) -> Iterator[tuple[str, str]]:
+    """`Yes.` and `The answer is yes` are both yes. Each side keeps its letter case."""
+    wanted = bare_label(expected)
+    if wanted and wanted in _labels(actual):
+        found = [re.search(re.escape(wanted), text, re.IGNORECASE) for text in (actual, expected)]
+        yield (found[0][0], found[1][0]) if found[0] and found[1] else (wanted, wanted)
+
+
+def _labels(actual: str) -> set[str]:
+    actual = re.sub("[\u2600-\u27bf\U0001f300-\U0001faff]", "", actual)  # emoji
+    return {whole_label(actual), *marked_labels(actual)}
+
+
 def _of_text(traits: Traits, actual: str, expected: str) -> Iterator[tuple[str, str]]:
     # A spreadsheet curls the quotes in `expected` too. But a lone mark, such as an em dash, is
     # forbidden for its own sake, and so may be any mark in a pattern.
@@ -141,15 +191,17 @@ def _of_text(traits: Traits, actual: str, expected: str) -> Iterator[tuple[str, 
                 spellings += [_unmarked(spelling) for spelling in spellings]
             yield from ((s, wanted) for s in spellings for wanted in (expected, plain))
         return
-    has_words, plain = any(map(str.isalnum, expected)), folded(expected)
+    plain = folded(expected)
     for spelling in dict.fromkeys(_spellings(actual)):
         yield spelling, expected
-        if has_words:
+        if has_words(expected):
             yield spelling, plain
             if "ı" in spelling or "ı" in expected:  # in Turkish, that is the lower case of I
                 yield spelling.replace("I", "ı"), expected.replace("I", "ı")
             if not _SPACED_OR_MARKED.search(plain):
                 yield _words(spelling), plain
+            if traits.compares == "whole":
+                yield from _unwrapped(spelling, plain)
 
 
 def _all_readings(traits: Traits, actual: str, expected: str) -> Iterator[tuple[str, str]]:

@@ -1,11 +1,16 @@
 """What a check is, and how `@check` makes one known."""
 
+import builtins
+import importlib
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypeVar
+from types import FrameType, ModuleType
+from typing import Any, Literal, TypeVar
+from weakref import WeakKeyDictionary
 
 from evalsheet.errors import NoVerdict
 from evalsheet.imports import Touch
@@ -95,6 +100,40 @@ class Ungradable(Exception):
 
 BUILT_IN: dict[str, Definition] = {}
 _collecting: ContextVar[dict[str, Definition] | None] = ContextVar("checks", default=None)
+# Python runs a module only once, so the checks that importing it defines are kept for next time.
+_defined_by: WeakKeyDictionary[ModuleType, dict[str, Definition]] = WeakKeyDictionary()
+SUITE_MODULE = "evalsheet_suite_"
+
+
+def _keep(name: str, definition: Definition) -> None:
+    """Gives the check to the suite that is loading, and to each module that is being imported."""
+    if (found := _collecting.get()) is not None:
+        found[name] = definition
+    frame: FrameType | None = sys._getframe()
+    while frame and not (owner := frame.f_globals.get("__name__", "")).startswith(SUITE_MODULE):
+        if frame.f_code.co_name == "<module>" and owner != "__main__" and owner in sys.modules:
+            _defined_by.setdefault(sys.modules[owner], {})[name] = definition
+        frame = frame.f_back
+
+
+def _recalling(importer: Callable[..., ModuleType]) -> Callable[..., ModuleType]:
+    """An importer that also keeps the checks of a module which has already run."""
+
+    def load(name: str, *args: Any, **keywords: Any) -> ModuleType:
+        module = importer(name, *args, **keywords)
+        if _defined_by and (found := _collecting.get()) is not None:
+            members = (args[2] if len(args) > 2 else keywords.get("fromlist")) or ()
+            base = module.__name__ if members else name
+            for path in [base, *(f"{base}.{member}" for member in members)]:
+                for known, checks in list(_defined_by.items()):
+                    if f"{path}.".startswith(f"{known.__name__}.") and (
+                        sys.modules.get(known.__name__) is known
+                    ):
+                        for kind in [kind for kind in checks if kind not in found]:
+                            _keep(kind, checks[kind])
+        return module
+
+    return load
 
 
 @contextmanager
@@ -102,9 +141,15 @@ def collecting() -> Iterator[dict[str, Definition]]:
     """Gathers the checks that are defined meanwhile, so that suites never see each other's."""
     found: dict[str, Definition] = {}
     token = _collecting.set(found)
+    importers = builtins.__import__, importlib.import_module
+    builtins.__import__, importlib.import_module = (
+        _recalling(importers[0]),
+        _recalling(importers[1]),
+    )
     try:
         yield found
     finally:
+        builtins.__import__, importlib.import_module = importers
         _collecting.reset(token)
 
 
@@ -128,11 +173,10 @@ def check(
         raise TypeError("metric is True or False. The metric takes the name of the check")
 
     def register(function: F) -> F:
-        if (found := _collecting.get()) is not None:
-            earlier = found.get(as_name(name))
-            if earlier and earlier.function.__module__ == function.__module__:
-                raise ValueError(f'two checks are called "{name}". Rename or delete one')
-            found[as_name(name)] = Definition(function, paid, validate, Traits(metric=metric))
+        earlier = (_collecting.get() or {}).get(as_name(name))
+        if earlier and earlier.function.__module__ == function.__module__:
+            raise ValueError(f'two checks are called "{name}". Rename or delete one')
+        _keep(as_name(name), Definition(function, paid, validate, Traits(metric=metric)))
         return function
 
     return register

@@ -6,8 +6,9 @@ from functools import lru_cache
 from typing import Any
 
 from evalsheet.checks.registry import Context, Traits, built_in
+from evalsheet.checks.schema_formats import format_checker
 from evalsheet.checks.schema_keywords import with_our_keywords
-from evalsheet.checks.schema_mistakes import check_parts
+from evalsheet.checks.schema_mistakes import check_parts, imply_types
 from evalsheet.checks.structure import expected_json, reply_json
 from evalsheet.text import clip, json_line
 from evalsheet.types import Json, Verdict
@@ -16,7 +17,7 @@ log = logging.getLogger("evalsheet")
 
 
 @lru_cache(maxsize=256)
-def _validator(text: str) -> Any:
+def _validator(text: str, *, as_meant: bool = True) -> Any:
     import jsonschema
     import referencing.jsonschema
     from jsonschema_specifications import REGISTRY
@@ -31,10 +32,15 @@ def _validator(text: str) -> Any:
         resource = dialect.create_resource(schema)
         ours = with_our_keywords(draft)
         stated = set(schema) if isinstance(schema, dict) else set()
-        check_parts(resource, REGISTRY.resolver_with_root(resource), ours, text)
-        if stated and not stated & (ours.VALIDATORS.keys() - {"format"}):
+        resolver, formats = REGISTRY.resolver_with_root(resource), format_checker()
+        check_parts(resource, resolver, ours, text)
+        if isinstance(schema, dict) and schema.get("format") not in formats.checkers:
+            stated.discard("format")
+        if schema not in ({}, True, False) and not stated & ours.VALIDATORS.keys():
             raise ValueError("it has no keyword that is checked, so any JSON would pass; use json")
-        validator = ours(schema, registry=referencing.Registry())
+        if as_meant:
+            imply_types(schema, resolver, set())
+        validator = ours(schema, registry=referencing.Registry(), format_checker=formats)
         validator.is_valid(None)
     except jsonschema.SchemaError as error:
         raise ValueError(f"at {error.json_path}, {clip(error.message, 160)}") from None
@@ -77,7 +83,12 @@ def argument_error(name: str, schema: Json, arguments: Json) -> str:
     return _first_error(_tool_validator(name, json_line(schema)), arguments)
 
 
-@built_in("json_schema", Traits("schema", json_field=True), _validator)
+def _may_fit(ctx: Context) -> bool:
+    """A reply of a type that the schema says nothing about passes neither way."""
+    return not _first_error(_validator(ctx.expected, as_meant=False), reply_json(ctx.actual))
+
+
+@built_in("json_schema", Traits("schema", json_field=True), _validator, _may_fit)
 def json_schema(ctx: Context) -> Verdict:
     error = _first_error(_validator(ctx.expected), reply_json(ctx.actual))
     return Verdict(not error, error)

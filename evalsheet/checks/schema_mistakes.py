@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from evalsheet.checks.patterns import pattern
+from evalsheet.checks.schema_formats import NOTES, format_checker
 from evalsheet.text import clip
 
 _TYPES = ("string", "number", "integer", "boolean", "object", "array")
@@ -65,7 +66,7 @@ def _ignored_keys(schema: dict[str, Any], draft: Any, text: str) -> Iterator[str
             yield f'{clip(key)} is no keyword, so any JSON would pass it; put it in "properties"'
 
 
-def _misplaced_keys(schema: dict[str, Any], draft: Any) -> Iterator[str]:
+def _misplaced_keys(schema: dict[str, Any], draft: Any, text: str) -> Iterator[str]:
     """What is wrong with each keyword that has no effect where it is."""
     stated = schema.get("type", _TYPES)
     types = [stated] if isinstance(stated, str) else stated
@@ -74,12 +75,43 @@ def _misplaced_keys(schema: dict[str, Any], draft: Any) -> Iterator[str]:
     for key, value in schema.items():
         if key in _TYPE_OF and _TYPE_OF[key] not in types and value and key in draft.VALIDATORS:
             yield f"{key} applies to the type {_TYPE_OF[key]}, so it checks nothing on {stated}"
-        if key in _NEEDS_ONE_OF and not schema.keys() & _NEEDS_ONE_OF[key]:
+        evaluates = key == "if" and '"unevaluated' in text  # what it matches counts as evaluated
+        if key in _NEEDS_ONE_OF and not (schema.keys() & _NEEDS_ONE_OF[key] or evaluates):
             yield f"{key} checks nothing without {_NEEDS_ONE_OF[key][0]}; add it"
         if ref_hides_the_rest and "$ref" in schema and key in _rules() - {"$ref", "type"}:
             yield f"this draft ignores {key} beside $ref; put the $ref inside allOf"
+    known = format_checker().checkers
+    if "string" in types and (name := schema.get("format")) not in (None, *known, *NOTES):
+        names = ", ".join(sorted(known))
+        yield f"the format {clip(str(name))} is unknown; use a pattern, or one of {names}"
     if schema.get("properties", {}).get("additionalProperties") is False:
         yield 'additionalProperties checks nothing inside "properties"; move it out'
+
+
+def imply_types(schema: Any, resolver: Any, seen: set[int], *, is_typed: bool = False) -> None:
+    """Gives each part the type that its keywords are about, or `required` would pass a list."""
+    from referencing.jsonschema import DRAFT202012
+
+    if not isinstance(schema, dict) or id(schema) in seen:
+        return
+    seen.add(id(schema))
+    resolver = resolver.in_subresource(DRAFT202012.create_resource(schema))
+    same = [(p, resolver) for key in ("allOf", "anyOf", "oneOf") for p in schema.get(key, ())]
+    if "$ref" in schema:
+        target = resolver.lookup(schema["$ref"])
+        same.append((target.contents, target.resolver))
+    is_typed = is_typed or bool(schema.keys() & {"type", "enum", "const"})
+    kinds = {_TYPE_OF[key] for key in schema if key in _TYPE_OF}
+    kinds |= {"string"} if schema.get("format") in format_checker().checkers else set()
+    if kinds and not (is_typed or any(isinstance(p, dict) and "type" in p for p, _ in same)):
+        schema["type"], is_typed = sorted(kinds), True
+    for part, its_resolver in same:
+        imply_types(part, its_resolver, seen, is_typed=is_typed)
+    inner = [*schema.get("properties", {}).values(), *schema.get("patternProperties", {}).values()]
+    for key in ("items", "prefixItems", "additionalProperties"):
+        inner += schema[key] if isinstance(schema.get(key), list) else [schema.get(key)]
+    for part in inner:
+        imply_types(part, resolver, seen)
 
 
 def check_parts(resource: Any, resolver: Any, draft: Any, text: str) -> None:
@@ -95,7 +127,7 @@ def check_parts(resource: Any, resolver: Any, draft: Any, text: str) -> None:
         return
     if validator_for(schema, draft).META_SCHEMA != draft.META_SCHEMA:
         raise ValueError("a part of it names another draft; keep one $schema, at the top")
-    for mistake in (*_ignored_keys(schema, draft, text), *_misplaced_keys(schema, draft)):
+    for mistake in (*_ignored_keys(schema, draft, text), *_misplaced_keys(schema, draft, text)):
         raise ValueError(mistake)
     resolver = resolver.in_subresource(resource)
     for expression in [schema.get("pattern", ""), *schema.get("patternProperties", ())]:

@@ -1,13 +1,19 @@
 """Checks on plain text, beyond the four in assertions.py."""
 
 import re
+from dataclasses import replace
 
-from evalsheet.checks.registry import Context, Traits, Ungradable, built_in
+from evalsheet.checks.labelling import QUESTION, marked_labels, names_its_label, whole_label
+from evalsheet.checks.marks import SETTLE
+from evalsheet.checks.readings import UNSPACED, as_shown, as_typed, has_words
+from evalsheet.checks.registry import CheckFunction, Context, Traits, Ungradable, built_in
 from evalsheet.labels import bare_label
-from evalsheet.text import quoted
-from evalsheet.types import REVIEW
+from evalsheet.text import listed, quoted
+from evalsheet.types import REVIEW, Verdict
 
-QUESTION = re.compile("[?？؟]")
+_MOST_WORDS = 5  # in a label
+_PROSE = re.compile(r"\n|[.!?] |[，。]|^i[ ']|\b(?:sorry|cannot|can't|unable|is|it's)\b(?![-_])")
+_UNSPACED_LETTER = re.compile(rf"(?=\w)[{UNSPACED}]")
 _WORD = re.compile(r"[\W_]*+([^\W\d_]{4}[\w ]*+)\W*+")
 
 
@@ -26,15 +32,43 @@ def _require_a_label(expected: str) -> None:
         raise ValueError("it is all punctuation, which this check ignores; use exact_match")
 
 
+def label_in(reply: str) -> str:
+    """The label that the reply marks, or else the whole reply. Raises Ungradable."""
+    marked = marked_labels(as_typed(reply))
+    if len(marked) > 1:
+        raise Ungradable(f"it marks more than one label: {listed(sorted(marked), 4)}. {SETTLE}")
+    return marked.pop() if marked else whole_label(as_typed(reply))
+
+
+def _mentions(text: str, label: str) -> bool:
+    """Whether the label stands in the text as words of their own, and is not denied."""
+    edge = rf"[^\W_{UNSPACED}]"
+    denied = r"(?P<denied>(?:\b(?:not|non|no|than)|n't)[ _-](?:an? )?|不是|非)?"
+    words = "[ _-]".join(map(re.escape, re.split("[ _-]", label)))
+    found = re.finditer(rf"{denied}(?<!{edge}){words}(?!{edge})", as_shown(text).casefold())
+    return any(not each["denied"] for each in found)
+
+
 def _has_the_label(ctx: Context) -> bool:
-    if not bare_label(ctx.actual):
-        raise Ungradable(f"the reply has no label: {quoted(ctx.actual)}")
-    return label(ctx)
+    """False only for a reply that gives some other label."""
+    if label(ctx):
+        return True
+    got, wanted = label_in(ctx.actual), bare_label(as_typed(ctx.expected))
+    is_long = len(got.split(maxsplit=99)) > max(_MOST_WORDS, len(wanted.split()) + 1)
+    if not got or is_long or _PROSE.search(got):
+        raise Ungradable(f"the reply has no label: {quoted(ctx.actual)}. {SETTLE}")
+    only_marks_differ = re.findall(r"[^\W_]+", ctx.actual.casefold()) == re.findall(
+        r"[^\W_]+", wanted
+    )
+    said = got if names_its_label(ctx.actual) else ctx.actual
+    if not (only_marks_differ and " " not in wanted) and _mentions(said, wanted):
+        raise Ungradable(f"{quoted(ctx.actual)} may mean {quoted(ctx.expected)}. {SETTLE}")
+    return False
 
 
 @built_in("label", Traits("whole", classifies=True), _require_a_label, _has_the_label)
 def label(ctx: Context) -> bool:
-    got, wanted = bare_label(ctx.actual), bare_label(ctx.expected)
+    got, wanted = whole_label(as_typed(ctx.actual)), bare_label(as_typed(ctx.expected))
     # A mark on a short code changes it (A-, C#). On a whole word, it may or may not.
     word = got != wanted and _WORD.fullmatch(got)
     in_doubt = got == wanted and QUESTION.search(ctx.actual) and not QUESTION.search(ctx.expected)
@@ -42,7 +76,35 @@ def label(ctx: Context) -> bool:
         raise Ungradable(
             f"expected {quoted(ctx.expected)}; the marks in {quoted(ctx.actual)} make it ambiguous"
         )
-    return got == wanted
+    return got == wanted or label_in(ctx.actual) == wanted
+
+
+def forgiving_typography(contains: CheckFunction) -> CheckFunction:
+    """The starter's `contains`, for which a curly apostrophe is an apostrophe."""
+
+    def check(ctx: Context) -> bool | Verdict:
+        if (ctx.actual.isascii() and ctx.expected.isascii()) or not has_words(ctx.expected):
+            return contains(ctx)
+        return contains(replace(ctx, actual=as_typed(ctx.actual), expected=as_typed(ctx.expected)))
+
+    return check
+
+
+def minding_unspaced_scripts(max_words: CheckFunction) -> CheckFunction:
+    """The starter's `max_words`, which would take a page of Chinese for one word."""
+
+    def check(ctx: Context) -> bool | Verdict:
+        others, letters = _UNSPACED_LETTER.subn(" ", ctx.actual)
+        if letters:
+            most = letters + sum(map(has_words, others.split()))
+            if len(ctx.actual.split()) <= int(ctx.expected) < most:
+                raise Ungradable(
+                    f"its script has no spaces, so it may have up to {most:,} words. "
+                    "Limit its characters with a regex, such as (?s)^.{1,40}$"
+                )
+        return max_words(ctx)
+
+    return check
 
 
 @built_in(REVIEW, Traits(scores=False, inherited=False))

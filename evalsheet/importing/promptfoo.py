@@ -98,8 +98,6 @@ def _of_json(schema: str, no: str, note: Callable[[str], None]) -> list[Check]:
         parse_json(schema or "{}")
     except ValueError:
         raise CannotCarry("its schema is not written in JSON") from None
-    if re.search(r'"format"\s*:\s*"', schema):
-        note("json_schema does not check a schema's format; add a pattern for it")
     if javascript.uses_ascii_classes(schema.replace("\\\\", "\\")):
         note(r"in a schema, \w \d and \b match any script here, and only ASCII in promptfoo")
     # json_schema allows a code fence around the JSON, and promptfoo does not.
