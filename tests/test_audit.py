@@ -173,7 +173,7 @@ def test_the_suites_own_checks_are_audited(suite):
 
 def test_the_advice_keeps_a_right_reply_and_mends_the_case(suite):
     row = ["Is it Paris or Lyon then, or neither?", "Paris", "contains"]
-    suite.sheet(["a", *row, "", "It is Paris."], ["b", "Capital?", *row[1:], "", "Paris."])
+    suite.sheet(["a", *row, "", "Go to Paris."], ["b", "Capital?", *row[1:], "", "Paris."])
     out = suite("audit", code=1).out
     guard = r"(?i)\b(not|never|no) (\w+ )?(Paris)"
     assert "WEAK   a (row 2)  contains Paris\n       accepts the input echoed: Is it Paris" in out

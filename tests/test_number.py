@@ -50,7 +50,7 @@ AMBIGUOUS = [
     *("x = - 5", "It is —5", "--5", "3万5000"),
     *("not 5", "It is 4, not **5**", "It isn’t 5", "It can't be -5", "4 or 5", "$4 or maybe $5"),
     *("4 days (or 5)", "four or 5", "less than 5", "不是5", "$5!$", r"\boxed{5!}", r"10\,-\,5"),
-    *("no more than 5", "at most 5", "5 and up", "between 3 and 5", "1 in 4", "5 ft 10 in"),
+    *("no more than 5", "around 3 to 5", "5 and up", "between 3 and 5", "1 in 4", "5 ft 10 in"),
 ]
 
 

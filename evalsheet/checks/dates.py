@@ -78,6 +78,7 @@ _VERB = re.compile(
     rf"(?:\d|twenty|thirty|{'|'.join(_ORDINALS)}))[A-Za-z])"
 )
 _AFTER_A_LEAD = re.compile(r"\W{0,6}(?:on )?(?:[a-z]{3,6}day,? )?(?:the )?")
+_IS = re.compile(r",? (?:is|was|will be|would be) (?:[a-z]{3,6}day,? )?")
 _OR = re.compile(r",? \(?(?:or|and|to|through|until|-) (?:\w+ )?\d")
 _MOST_DATES = 1000
 _Day = tuple[int | None, int, int]
@@ -155,6 +156,10 @@ def day_of(reply: str) -> datetime.date:
     dates = list(islice(_spelt_in(text), _MOST_DATES + 1))
     if len(dates) > _MOST_DATES:
         raise Ungradable(f"{quoted(reply)} is ambiguous: it has over {_MOST_DATES:,} dates")
+    if len(dates) == 2 and not marks:  # the day after one date is the other
+        one, other = sorted(dates, key=re.Match.start)
+        if _IS.fullmatch(text, one.end(), other.start()):
+            dates = [other]
     # Bold is used for the steps too, so it counts only from the conclusion on.
     last = max((date.start() for date in dates), default=0) if marks else 0
     conclusion = max((word.start() for word in CONCLUDING.finditer(text, 0, last)), default=0)

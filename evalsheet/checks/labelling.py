@@ -7,6 +7,7 @@ from evalsheet.checks.marks import BOLD, BOX, MOST, flagged, marks_in
 from evalsheet.labels import bare_label
 
 QUESTION = re.compile("[?？؟]")
+_LONGEST_REPLY = 100_000  # characters, in which a label is looked for
 _FENCED = re.compile(r"\s*+(```|~~~)[\w-]*+[ \t]*+\n(.*\S)\s*\1\s*", re.DOTALL)
 _KIND = (
     r"(?:(?:the|my) )?(?:(?:final|correct|overall|predicted) )?(?:answer|label|category|class"
@@ -18,17 +19,21 @@ _LABEL = (
     r"|,? (?:because|since)\b|, as\b|(?:(?<=\byes)|(?<=\bno)|(?<=\btrue)|(?<=\bfalse))[*_]*+, )"
 )
 _NAMED = re.compile(
-    rf"(?im)(?:^[-#>*_ ]{{0,8}}+|[.!] [*_]*+|\b(?:so|therefore|thus),? ){_KIND}"
-    rf"(?:(?: of th\w+ \w+)? is\b[*_]*+:?|[*_]*+:)[*_]{{0,2}}(?=\s)\s{{1,9}}+{_LABEL}"
+    rf"(?im)(?:^[-#>*_ ]{{0,8}}+|[.!] [*_]*+|\b(?:so|therefore|thus|i'd say|i think),? )"
+    rf"{_KIND}"
+    rf"(?:(?: of th\w+ \w+)? is\b[*_]*+:?|[*_]*+(?::| -))[*_]{{0,2}}(?=\s)\s{{1,9}}+{_LABEL}"
 )
 _OPENING = re.compile(
     r"(?i)(?!(?:sure|okay|hello|hi|thanks?|certainly|of course)\b)"
-    r"(?:(?:(?:this|that)(?: \w+)?|the (?:e-?mail|message|text|review|statement|ticket))"
+    r"(?:(?:(?:this|that)(?: \w+)?|it|the \w+(?= is [^.\n]++\.?\Z)"
+    r"|the (?:e-?mail|message|text|review|statement|ticket))"
     rf"(?: is|'s) (?:classified as )?)?{_LABEL}"
 )
-_BEFORE_BOLD = re.compile(r"(?:\A|\n|[.!:] |\b(?:is|as|be|under|to)(?: an?)? )[*_\"']*\Z")
+# One line that starts with its choice: "C) Paris", or "**Spam**: it asks for money".
+_HEADED = re.compile(r"(?:\(?([A-Z])\) |\*\*([^*:\n]++)\*\*: (?!(?i:not?)\b)(?=\w+ ))[^\n)]++")
+_BEFORE_BOLD = re.compile(r"(?:\A|\n|[.!:] |\b(?:is|as|be|under|to)(?: an?| the)? )[*_\"']*\Z")
 _DOUBT = re.compile(r"(?i)n't\b|\b(?:not|never|no|if|whether|either|could|might|may|unless)\b")
-_CHOICE = re.compile(r"(?i)[*_\"']*+(?:\?|,? \(?(?:or|and|but|is not|isn't)\b| ?/)")
+_CHOICE = re.compile(r"(?i)[*_\"']*+(?:\?|,? \(?(?:or|and|but|if|unless|is not|isn't)\b| ?/)")
 _SECOND_THOUGHT = re.compile(
     r"(?i)[.!,\n(—-] ?(?:but )?(?:actually|wait|or|no,|correction|on second thought|just kidding)\b"
 )
@@ -48,6 +53,8 @@ def names_its_label(reply: str) -> bool:
 
 def marked_labels(reply: str) -> set[str]:
     """Those that it names or boxes, or else opens with or puts in bold. Empty if it wavers."""
+    if len(reply) > _LONGEST_REPLY:
+        return set()
     text, marks = marks_in(flagged(reply.strip()))
     found = [each["label"] for each in islice(_NAMED.finditer(text), MOST)]
     found += [text[mark.start : mark.end] for mark in marks if mark.kind == BOX]
@@ -57,8 +64,12 @@ def marked_labels(reply: str) -> set[str]:
             is_stated = _BEFORE_BOLD.search(sentence.lstrip()) and not _DOUBT.search(sentence)
             if kind == BOLD and is_stated:
                 found += [""] if _CHOICE.match(text, end) else [text[start:end]]
+        if not found and (headed := _HEADED.fullmatch(text)):
+            found = [headed[1] or headed[2]]
         if not found and (opening := _OPENING.match(text)):
             rest = text[opening.end() :]
+            if re.match(r"(?i),? (?:only )?(?:if|unless)\b", rest):
+                return set()
             if _EXPLANATION.match(rest) or (opening.start("label") and not bare_label(rest)):
                 found = [opening["label"]]
     found = [label.removesuffix("**") for label in found]  # as in **Label: spam**

@@ -23,7 +23,7 @@ _LEAD_IN = r" ?(?:(?:about|approximately|roughly|around|exactly|only|just|still|
 
 # These are searched for in the part of its sentence that comes before a numeral.
 _REMARK = re.compile(
-    r"(?i)\((?!.*(?<!\\)\))(?!.*= ?\$?\Z)|\bstep \Z"
+    r"(?i)\((?!.*\))(?!.*= ?\$?\Z)|\bstep \Z"
     r"|\A\W*(?:note|(?:to |let's |let me )?(?:double.)?(?:check|verify)|verification)\b"
 )
 _REASON = re.compile(
@@ -35,21 +35,25 @@ _KNOWN = re.compile(  # "the 3 boxes", COVID-19, and "After 3 days" at the start
     rf"(?i)\b(?:the|all|these|those|his|her|their|its|your) \$?\Z|[a-z]-\Z"
     rf"|(?:\A\W*|\b(?:so|therefore|thus),? ){_PREPOSITION} \$?\Z"
 )
-_CIRCUMSTANCE = re.compile(rf"(?i)\b{_PREPOSITION}(?: (?:day|week|month|year|age|page))?{_LEAD_IN}")
+_CIRCUMSTANCE = re.compile(
+    rf"(?i)\b{_PREPOSITION}(?: (?:an?|day|week|month|year|age|page))?{_LEAD_IN}"
+)
 _RESULT = re.compile(rf"(?i)(?:=|\b(?:equals|total of|to get)){_LEAD_IN}")
 _STATED = re.compile(
-    rf"(?i)(?:\A\W*|[=:是为]|'s|\b(?:is|are|was|were|be|has|have|equals|total of|left with))"
+    rf"(?i)(?:\A\W*|[=:是为]|'s|\b(?:is|are|was|were|be|has|have|equals|total of|left with"
+    r"|needs?|costs?|ha(?:s|ve) \w+ed))"
     rf"{_LEAD_IN}"
 )
 _SUMMING_UP = re.compile(r"(?i)\b(?:total|altogether|in all|now|left|remain)")
 _LOOKS_BACK = re.compile(r"(?i)\W*(?:that|this)\b")
-_ONE_OF_TWO = re.compile(r"\d%?(?: [a-z]+){0,2},? and \$?\Z")
+_ONE_OF_TWO = re.compile(r"\d%?(?: [a-z]+){0,2},? and (?:[a-z] ?= ?)?[-−$]?\Z")
 
 _NEW_CLAUSE = re.compile(
     r"(?i);|\b(?:so|but|and|then)\b|，"
     rf"|, (?!(?:which is|an?|up|down|{_PREPOSITION})\b)"
 )
 _OPERAND = re.compile(r"%?\)?(?: [a-z]+)? ?[-−+×x÷/] ?\(?\$?\d")
+_COMPARISON = re.compile(r"%?(?: \w+){1,2} than\b")
 _STARTS_AT_ONCE = re.compile(
     r"(?i)[\s:\"'$\[~−-]{0,12}(?:(?:about|approximately|roughly|exactly|[a-z] ?=) ?[ $−-]{0,3})?"
 )
@@ -92,12 +96,13 @@ def _since(ending: re.Pattern[str], numerals: list[Numeral]) -> list[Numeral]:
 
 
 def _is_aside(numeral: Numeral) -> bool:
-    """In brackets, in a note or a check, or the number of a step or of decimal places."""
+    """In brackets, a note, a check or a comparison, or a count of steps or decimal places."""
     lead_up = _lead_up(numeral)
     numbers_an_item = re.fullmatch(r"[#\s]*", lead_up) and re.match(r"[.)] \S", numeral.after)
     is_in_a_list = numbers_an_item and re.search(r"(?m)^[# ]*1[.)] ", numeral.text[:5000])
     is_a_precision = re.match(r" (?:decimal|significant|d\.?p\b|s\.?f\b)", numeral.after)
-    return bool(is_in_a_list or is_a_precision or _REMARK.search(lead_up))
+    compares = re.search(r"which is \$?\Z", lead_up) and _COMPARISON.match(numeral.after)
+    return bool(is_in_a_list or is_a_precision or compares or _REMARK.search(lead_up))
 
 
 def _of_sentence(numerals: list[Numeral], given: set[str]) -> Numeral:
@@ -105,6 +110,7 @@ def _of_sentence(numerals: list[Numeral], given: set[str]) -> Numeral:
     clause = _since(_NEW_CLAUSE, _without(_since(_SENTENCE_END, numerals), _follows(_REASON)))
     results = [n for n, numeral in enumerate(clause) if _follows(_RESULT)(numeral)]
     clause = _without(clause[results[-1] :] if results else clause, _follows(_KNOWN))
+    clause = _without(clause, lambda numeral: re.match("-[a-z]", numeral.after))  # an 8-hour shift
     *earlier, last = _without(clause, lambda numeral: _OPERAND.match(numeral.after))
     rivals = [numeral for numeral in earlier if _value(numeral) != _value(last)]
     subjects = [n for n in rivals if _follows(_STATED)(n) and re.search(r"\w", _lead_up(n))]
@@ -135,7 +141,9 @@ def _unmarked(numerals: list[Numeral], given: set[str]) -> Numeral:
     if not claims:
         return found
     is_an_afterthought = _LOOKS_BACK.match(lead_up) or _concludes(claims[-1])
-    is_stated = _STATED.search(lead_up) and not is_an_afterthought
+    ends_the_working = _follows(_RESULT)(claims[-1]) and not _follows(_CIRCUMSTANCE)(found)
+    ends_the_working &= "\n\n" in found.text[claims[-1].end : found.start]
+    is_stated = (_STATED.search(lead_up) or ends_the_working) and not is_an_afterthought
     is_worked_out = _RESULT.search(lead_up) or (given and found.digits not in given)
     if is_stated or is_worked_out or _concludes(found):
         return found
