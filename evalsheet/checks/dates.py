@@ -78,7 +78,10 @@ _VERB = re.compile(
     rf"(?:\d|twenty|thirty|{'|'.join(_ORDINALS)}))[A-Za-z])"
 )
 _AFTER_A_LEAD = re.compile(r"\W{0,6}(?:on )?(?:[a-z]{3,6}day,? )?(?:the )?")
-_IS = re.compile(r",? (?:is|was|will be|would be) (?:[a-z]{3,6}day,? )?")
+_IS = re.compile(
+    r",? (?:is|was|will be|would be|has been) (?:(?:moved|postponed|rescheduled) to )?"
+    r"(?:[a-z]{3,6}day,? )?"
+)
 _OR = re.compile(r",? \(?(?:or|and|to|through|until|-) (?:\w+ )?\d")
 _MOST_DATES = 1000
 _Day = tuple[int | None, int, int]

@@ -27,10 +27,13 @@ _OPENING = re.compile(
     r"(?i)(?!(?:sure|okay|hello|hi|thanks?|certainly|of course)\b)"
     r"(?:(?:(?:this|that)(?: \w+)?|it|the \w+(?= is [^.\n]++\.?\Z)"
     r"|the (?:e-?mail|message|text|review|statement|ticket))"
-    rf"(?: is|'s) (?:classified as )?)?{_LABEL}"
+    rf"(?: is|'s) (?:classified as )?(?-i:an? )?)?{_LABEL}"
 )
-# One line that starts with its choice: "C) Paris", or "**Spam**: it asks for money".
-_HEADED = re.compile(r"(?:\(?([A-Z])\) |\*\*([^*:\n]++)\*\*: (?!(?i:not?)\b)(?=\w+ ))[^\n)]++")
+_ONE_LINE = re.compile(
+    r"\(?([A-Z])[).] (?!.*\b[A-Z][).] ).+"  # C) Paris
+    r"|\*\*([^*:\n]++)\*\*: (?!(?i:not?)\b)(?:\w+ ){2}.+"  # **Spam**: it asks for money
+    r"|[*_]*+(?!(?i:not?)\b)[^\W\d]++[*_]*+:(?:\*\*)? ([^\s:]++(?: [^\s:]++)?)"  # Severity: high
+)
 _BEFORE_BOLD = re.compile(r"(?:\A|\n|[.!:] |\b(?:is|as|be|under|to)(?: an?| the)? )[*_\"']*\Z")
 _DOUBT = re.compile(r"(?i)n't\b|\b(?:not|never|no|if|whether|either|could|might|may|unless)\b")
 _CHOICE = re.compile(r"(?i)[*_\"']*+(?:\?|,? \(?(?:or|and|but|if|unless|is not|isn't)\b| ?/)")
@@ -64,8 +67,8 @@ def marked_labels(reply: str) -> set[str]:
             is_stated = _BEFORE_BOLD.search(sentence.lstrip()) and not _DOUBT.search(sentence)
             if kind == BOLD and is_stated:
                 found += [""] if _CHOICE.match(text, end) else [text[start:end]]
-        if not found and (headed := _HEADED.fullmatch(text)):
-            found = [headed[1] or headed[2]]
+        if not found and (line := _ONE_LINE.fullmatch(text)):
+            found = [line[1] or line[2] or line[3]]
         if not found and (opening := _OPENING.match(text)):
             rest = text[opening.end() :]
             if re.match(r"(?i),? (?:only )?(?:if|unless)\b", rest):
