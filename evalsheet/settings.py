@@ -58,15 +58,25 @@ class Option:
         return "" if isinstance(value, str) and value else "text that is not empty"
 
 
-_PRICE = 'a table such as prices."chat:m" = {input = 0.1, output = 0.5}, in USD a million tokens'
+_RATES = ("input", "output", "cache_read", "cache_write", "cache_write_long", "request")
+_PRICE = (
+    'a table such as prices."chat:m" = {input = 0.1, output = 0.5}, in USD a million tokens. It '
+    f"may add {', '.join(_RATES[2:])}, and such a table under the name of a tier"
+)
 _PARAMS = "a table, such as [params] with seed = 7"
 _VARIANTS = 'tables, such as [variants.cheap] with model = "openai:gpt-6-luna"'
 
 
-def _is_price(price: object) -> bool:
-    amount = Option(float, "", "")
-    shaped = isinstance(price, dict) and set(price) == {"input", "output"}
-    return shaped and isinstance(price, dict) and not any(map(amount.problem, price.values()))
+def _is_price(price: object, *, of_tier: bool = False) -> bool:
+    """Any key that is not a rate names a tier, and holds that tier's rates."""
+    if not (isinstance(price, dict) and {"input", "output"} <= price.keys()):
+        return False
+    return all(
+        not Option(float, "", "").problem(value)
+        if name in _RATES
+        else not of_tier and _is_price(value, of_tier=True)
+        for name, value in price.items()
+    )
 
 
 def _option(default: Any, kind: type, metavar: str, help: str, **rules: Any) -> Any:

@@ -21,6 +21,8 @@ HISTORY, AFTER, FILES = "eval_history", "eval_after", "eval_files"
 TOOL_RESULTS = "eval_tool_results"
 OF_REQUESTS = (HISTORY, AFTER, FILES, TOOL_RESULTS)
 APPLIES_TO = "eval_applies_to"  # the column that makes a row a rule
+# The fields by which a request asks for a tier that has its own price, and a reply names it.
+TIER_FIELDS = ("service_tier", "speed", "inference_geo")
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,6 +177,8 @@ class Usage:
     output: int = 0
     cache_read: int = 0
     cache_write: int = 0
+    cache_write_long: int | None = None  # the writes that last for hours. None is not reported
+    tier: tuple[tuple[str, str], ...] = ()  # those of TIER_FIELDS that the reply gave
 
 
 @dataclass(frozen=True, slots=True)
@@ -196,7 +200,7 @@ class Reply:
     echo: str = field(default="", compare=False)
     # After a tool loop, this is its last reply, with the usage and cost of all of them.
     steps: tuple[Message, ...] = ()  # the calls and results that came before it
-    step_usages: tuple[Usage, ...] = ()  # of each of the loop's requests
+    step_usages: tuple[Usage, ...] = ()  # of each of the loop's requests, which is what is priced
     unfinished: str = ""  # why the loop could not go on, which fails every check
     # How many more such requests the rate limits would take now, if the headers say.
     room: int | None = field(default=None, compare=False, repr=False)

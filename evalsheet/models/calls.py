@@ -18,16 +18,16 @@ from evalsheet.models.cache import Cached
 from evalsheet.models.endpoint import Endpoint
 from evalsheet.models.files import WithFiles
 from evalsheet.models.headers import filled_headers
-from evalsheet.models.prices import Price, price_of
+from evalsheet.models.prices import Prices, lacking_price, price_of
 from evalsheet.models.prompt_cache import WithPromptCache
 from evalsheet.models.providers import RECORDINGS
 from evalsheet.models.rejections import StopIfAllRejected, WithFallbacks
 from evalsheet.models.retry import Halt, Pace, WithRetries
 from evalsheet.models.spend import Budget, Metered, Spending
 from evalsheet.models.workers import MOST_WORKERS, Limit, Workers
-from evalsheet.settings import FILE, Settings
+from evalsheet.settings import JUDGE, MODEL, Settings
 from evalsheet.store.cache import Store
-from evalsheet.types import Json, Model, Reply
+from evalsheet.types import Json, Model, Reply, Request
 
 if TYPE_CHECKING:
     from evalsheet.models.cluster import Cluster
@@ -88,7 +88,7 @@ class Calls:
         self._shared.halts.append(self.halt)
         self.workers = Workers(settings, self._shared.limits, is_alone=self._is_alone)
         self.tallies: dict[Role, Spending] = {"model": Spending(), "judge": Spending()}
-        self._connected: dict[Role, tuple[Model, Price | None]] = {}
+        self._connected: dict[Role, tuple[Model, Prices | None]] = {}
         self._connecting = threading.Lock()
         self._cluster: Cluster | InputError | None = None
         self._cleanup = ExitStack()
@@ -118,12 +118,9 @@ class Calls:
     def store(self) -> Store:
         return self._shared.store
 
-    def price(self, endpoint: Endpoint) -> Price | None:
-        return price_of(endpoint, self.settings.prices)
-
-    def batch_price(self, endpoint: Endpoint) -> Price | None:
-        full = self.price(endpoint)
-        return (lambda usage: full(usage) / 2) if full else None
+    def price(self, endpoint: Endpoint, *, in_batches: bool = False) -> Prices | None:
+        prices = price_of(endpoint, self.settings.prices)
+        return prices.in_batches() if prices and in_batches else prices
 
     def _join_cluster(self) -> "Cluster":
         """Tried once, so that a scheduler that is not there is waited for once."""
@@ -145,7 +142,7 @@ class Calls:
 
         return OnCluster(self._join_cluster(), endpoint)
 
-    def connection(self, endpoint: Endpoint, role: Role) -> tuple[Model, Price | None]:
+    def connection(self, endpoint: Endpoint, role: Role) -> tuple[Model, Prices | None]:
         """Made at the first request, so that a run from the cache imports no SDK."""
         if role not in self._connected:
             with self._connecting:
@@ -182,16 +179,16 @@ class Calls:
             self._join_cluster()
         if endpoint.provider.is_application or (endpoint.provider.is_api and self.settings.cluster):
             self.connection(endpoint, role)  # on a cluster, the key is the worker's
-        if (
-            endpoint.provider.is_api
-            and self.budget.dollars is not None
-            and self.price(endpoint) is None
-        ):
-            raise InputError(
-                f"--budget needs the price of {endpoint.name}, which is unknown. Add it to "
-                f'{FILE}, in USD a million tokens: prices."{endpoint.name}" = '
-                "{input = 0.1, output = 0.5}"
-            )
+        if not endpoint.provider.is_api or self.budget.dollars is None:
+            return
+        in_batches = self.settings.batch and bool(endpoint.provider.batches)
+        if (prices := self.price(endpoint, in_batches=in_batches)) is None:
+            raise InputError(f"--budget needs {lacking_price(endpoint)}")
+        # An embedder gets no parameters, and the control's are known only from its requests.
+        group = {"model": MODEL, "judge": JUDGE}.get(role)
+        options = self.settings.request_options(group) if group else {"max_tokens": 1}
+        if prices.most(request := Request("", options=options)) is None:
+            raise InputError(f"--budget needs {prices.lack(request)}")
 
     def open(
         self,

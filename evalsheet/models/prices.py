@@ -1,76 +1,231 @@
-"""What tokens cost. A price that is not known is None, never 0."""
+"""What a request costs, and the most that it could. A price that is not known is None, never 0."""
 
+import json
+import logging
+import math
+import os
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import astuple
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cache
 from typing import Any
+from urllib.parse import urlsplit
 
 from evalsheet.models.endpoint import Endpoint
-from evalsheet.models.file_tokens import most_tokens
+from evalsheet.models.most_tokens import most_usage
 from evalsheet.models.providers import Spec
-from evalsheet.params import TOKEN_LIMITS
+from evalsheet.settings import FILE
 from evalsheet.text import json_line
-from evalsheet.types import Json, Request, Usage
+from evalsheet.types import TIER_FIELDS, Json, Request, Usage
 
-Price = Callable[[Usage], float]
-_FRAMING_TOKENS, _TOOL_FRAMING_TOKENS = 32, 1000
-_WITHOUT_LIMIT = 128_000  # the longest reply that hosted models write
+log = logging.getLogger("evalsheet")
+Tier = frozenset[str]  # such as {"fast", "us"}. The standard tier is empty
+Rates = dict[str, float]  # by the keys of an entry in `prices`. One that is left out is unknown
+Table = Callable[[Tier, int], Rates | None]  # for a prompt of so many tokens
 
-
-def output_limit(options: Mapping[str, Any]) -> int | None:
-    """The most tokens that a reply may have. None if a parameter has removed the limit."""
-    params = options.get("params", {})
-    limits = [limit for name in TOKEN_LIMITS if (limit := params.get(name))]
-    if all(params.get(name, True) for name in TOKEN_LIMITS):
-        limits.append(options["max_tokens"])  # its name on the wire depends on the provider
-    return max(limits, default=None)
-
-
-def most_usage(request: Request, unknown_bytes: int = 0) -> Usage:
-    """No token is shorter than a byte. All input is counted at its dearest, as a cache write."""
-    sent = len(request.system.encode()) + unknown_bytes + sum(map(most_tokens, request.all_files))
-    for turn in request.turns:
-        calls = json_line([*map(astuple, turn.tool_calls)]) if turn.tool_calls else ""
-        sent += max(len((turn.text + calls).encode()), len(turn.echo)) + _FRAMING_TOKENS
-    if request.schema or request.tools:  # the provider adds instructions of its own
-        sent += (
-            len(json_line([request.schema, list(request.tools)]).encode()) + _TOOL_FRAMING_TOKENS
-        )
-    if params := request.options.get("params"):
-        sent += len(json_line(params).encode())
-    limit = output_limit(request.options) or _WITHOUT_LIMIT
-    return Usage(sent, limit, cache_write=sent)
+_STANDARD: Tier = frozenset()
+_BATCH, _REGIONAL = "batch", "regional"
+_NAMES_OF_STANDARD = {"default", "standard", "standard_only", "on_demand", "auto", "global"}
+# Parameters that buy work which the reply's token counts leave out. Each is a tier of its own.
+_BILLED_APART = re.compile(
+    r"(web_search(_options)?|search_parameters|enable_search|plugins|mcp_servers|container"
+    r"|fallbacks|compaction|audio)=(?!None|False|\[\])|context_management=.*compact"
+)
+_SEARCHES = re.compile(r"-search-|:online$")  # such a model's searches are in no published price
+_LONG_LIFETIME = re.compile(r'"ttl": ?"\d+h"')
+_CACHE_RATES = ("cache_read", "cache_write", "cache_write_long")
 
 
-def _published(endpoint: Endpoint) -> Price | None:
+def _params(request: Request) -> Json:
+    return dict(request.options.get("params", {}))
+
+
+def _tier(params: Json, served: Mapping[str, str]) -> Tier:
+    """What the reply says was served. Only where it is silent, what was asked for."""
+    names = {str(name).lower() for f in TIER_FIELDS if (name := served.get(f) or params.get(f))}
+    apart = (n for n in params if _BILLED_APART.fullmatch(n) and params[n] not in (None, False, []))
+    return frozenset(names - _NAMES_OF_STANDARD).union(apart)
+
+
+def _name(tier: Tier) -> str:
+    return "+".join(sorted(tier))
+
+
+def _published(endpoint: Endpoint) -> Table | None:
     import genai_prices
 
     # Without the provider, a local deepseek-r1 would get the price of the hosted one.
     provider = endpoint.provider.price_id
     where: Json = {"provider_id": provider} if provider else {"provider_api_url": endpoint.url}
-
-    @lru_cache(maxsize=4096)
-    def price(usage: Usage) -> float:
-        counts = genai_prices.Usage(
-            input_tokens=max(usage.input, usage.cache_read + usage.cache_write),
-            output_tokens=usage.output,
-            cache_read_tokens=usage.cache_read,
-            cache_write_tokens=usage.cache_write,
-        )
-        return float(genai_prices.calc_price(counts, endpoint.model, **where).total_price)
-
+    sample = genai_prices.Usage(input_tokens=1000, output_tokens=1000)
     try:
-        return price if price(Usage(1000, 1000)) else None
+        found = genai_prices.calc_price(sample, endpoint.model, **where)
     except LookupError:
         return None
+    model: Any = found.model
+    now = datetime.now(UTC)
+    # Older releases have no variants, and those of a model that is resold are its maker's.
+    variants = getattr(model, "price_variants", None) if model in found.provider.models else None
+
+    @cache
+    def prices_at(tier: Tier) -> Any:
+        # The library answers a tier that it does not know with the standard price.
+        for variant in variants or ():
+            is_active = not variant.constraint or variant.constraint.active(now)
+            if is_active and {*variant.when.values()} == tier:
+                return model.get_prices(now, variant.when)
+        return None if tier else found.model_price
+
+    def table(tier: Tier, size: int) -> Rates | None:
+        def rate(name: str, otherwise: float = 0.0) -> float:
+            price: Any = getattr(prices, name, None)
+            passed = [step.price for step in getattr(price, "tiers", ()) if size > step.start]
+            return (
+                otherwise if price is None else float([getattr(price, "base", price), *passed][-1])
+            )
+
+        if (prices := prices_at(tier)) is None:
+            return None
+        plain = rate("input_mtok")
+        return {
+            "input": plain,
+            "output": rate("output_mtok"),
+            "cache_read": rate("cache_read_mtok", plain),
+            "cache_write": rate("cache_write_mtok", plain),
+            "request": rate("requests_kcount") / 1000,
+        } | ({"cache_write_long": long} if (long := rate("cache_write_1h_mtok")) else {})
+
+    return table if found.total_price else None
 
 
-def _stated(own: Json, write: float, read: float) -> Price:
-    def price(usage: Usage) -> float:
-        sent = usage.input + (write - 1) * usage.cache_write + (read - 1) * usage.cache_read
-        return float(sent * own["input"] + usage.output * own["output"]) / 1e6
+def _stated(own: Json, published: Table | None) -> Table:
+    """What an entry leaves out keeps the ratio to it that the published price has, if any."""
 
-    return price
+    def table(tier: Tier, size: int) -> Rates | None:
+        entry = own.get(_name(tier)) if tier else own
+        stated = {n: r for n, r in (entry or own).items() if not isinstance(r, dict)}
+        anchor = published and published(tier if entry else _STANDARD, 0)
+        if not (published and anchor and (actual := published(tier, size))):
+            return stated if entry else None
+
+        def scaled(name: str) -> float:
+            by = name if name in stated or name == "request" else "input"
+            if not anchor.get(by):
+                return float(stated.get(name, actual.get(name, 0)))
+            return float(actual[name] * stated.get(by, anchor[by]) / anchor[by])
+
+        return {name: scaled(name) for name in {*stated, *actual}}
+
+    return table
+
+
+@dataclass(frozen=True)
+class Prices:
+    """One model's prices. The summary, the budget and the cost gate all ask this."""
+
+    endpoint: Endpoint
+    table: Table
+    always: Tier = _STANDARD  # what no reply states, such as a region
+    is_published: bool = False
+
+    def in_batches(self) -> "Prices":
+        return replace(self, always=self.always | {_BATCH})
+
+    @property
+    def plain(self) -> list[float]:
+        """USD for a million tokens, in and out, of a short request at the standard tier."""
+        rates = self.table(_STANDARD, 0) or {}
+        return [round(rates[name], 6) for name in ("input", "output")]
+
+    def _rates(self, tier: Tier, size: int) -> Rates | None:
+        """The table's, and where it is silent, by the provider's rules for all of its models."""
+        billing = self.endpoint.provider.billing
+        if rates := self.table(tier, size):
+            usual = zip(_CACHE_RATES, billing.cache, strict=False)
+            return {name: factor * rates["input"] for name, factor in usual} | rates
+        for name, factor in billing.tiers:
+            if name in tier and (rates := self._rates(tier - {name}, size)):
+                if not billing.stacks and rates["cache_read"] != rates["input"]:
+                    del rates["cache_read"]
+                return {n: rate if n == "request" else rate * factor for n, rate in rates.items()}
+        return None
+
+    def _cost(self, usage: Usage, tier: Tier, params: Json) -> float | None:
+        long = usage.cache_write_long
+        if long is None:
+            long = usage.cache_write if params and _LONG_LIFETIME.search(json_line(params)) else 0
+        written = max(usage.cache_write, long)
+        size = max(usage.input, usage.cache_read + written)
+        counts = dict(zip(_CACHE_RATES, (usage.cache_read, written - long, long), strict=True))
+        counts |= {"input": size - usage.cache_read - written, "output": usage.output}
+        rates = self._rates(tier | self.always, size)
+        if not rates or any(count and name not in rates for name, count in counts.items()):
+            return None
+        tokens = math.fsum(count * rates[name] for name, count in counts.items() if count)
+        return tokens / 1e6 + rates.get("request", 0)
+
+    def _served(self, request: Request, usage: Usage, without: Tier = _STANDARD) -> float | None:
+        params = _params(request)
+        return self._cost(usage, _tier(params, dict(usage.tier)) - without, params)
+
+    def _or_warn(self, cost: float | None, request: Request, usage: Usage) -> float | None:
+        if cost is None:
+            log.warning(f"The cost needs {self.lack(request, usage)}")
+        return cost
+
+    def cost(self, request: Request, usage: Usage) -> float | None:
+        """What the provider charges for this one request."""
+        return self._or_warn(self._served(request, usage), request, usage)
+
+    def list_cost(self, request: Request, usage: Usage) -> float | None:
+        """The same with no prompt cache and no batch, which are chance and not the version."""
+        uncached = Usage(usage.input, usage.output, tier=usage.tier)
+        return self._or_warn(self._served(request, uncached, frozenset({_BATCH})), request, usage)
+
+    def ceiling(self, request: Request, usage: Usage) -> float | None:
+        """The same with no discount, so it may be known when the cost is not."""
+        return self._served(request, replace(usage, cache_read=0), frozenset({"flex"}))
+
+    def most(self, request: Request, unknown_bytes: int = 0) -> float | None:
+        """The most that it could cost, at the tier that it asks for or that an account may set."""
+        endpoint, params = self.endpoint, _params(request)
+        plain = most_usage(request, endpoint.model if self.is_published else "", unknown_bytes)
+        written = replace(plain, cache_write=plain.input)
+        asks_to_write = re.search("cache_control|prompt_cache_options", json_line(params))
+        if self.ceiling(request, written if asks_to_write else plain) is None:
+            return None
+        unset = tuple(
+            (field, name)
+            for field, name in endpoint.provider.billing.account_may_set
+            if params.get(field) in (None, "auto")
+        )
+        usages = (replace(usage, tier=tier) for usage in (plain, written) for tier in {(), unset})
+        return max(self.ceiling(request, usage) or 0.0 for usage in usages)
+
+    def lack(self, request: Request, usage: Usage | None = None) -> str:
+        """Which price is missing for this request, and how to state it."""
+        tier = _tier(_params(request), dict(usage.tier if usage else ())) | self.always
+        if _REGIONAL in tier and not self._rates(frozenset({_REGIONAL}), 0):
+            return lacking_price(self.endpoint, " in this region")
+        if not self._rates(tier, 0):
+            tier -= {_REGIONAL, *dict(self.endpoint.provider.billing.tiers)} - {_BATCH}
+            name = _name(tier)
+            key = name if name.isidentifier() else json.dumps(name)
+            more = f", {key} = {{input = 0.2, output = 1}}"
+            return lacking_price(self.endpoint, f" with {name}", more)
+        more = ", cache_read = 0.01, cache_write = 0.125, cache_write_long = 0.2"
+        if _BATCH in tier:
+            more = ", batch = {input = 0.05, output = 0.25, cache_read = 0.005}"
+        return lacking_price(self.endpoint, " for cached input", more)
+
+
+def lacking_price(endpoint: Endpoint, which: str = "", more: str = "") -> str:
+    """The end of a message that starts with what needs it."""
+    return (
+        f"the price of {endpoint.name}{which}, which is unknown. Add it to {FILE}, in USD a "
+        f'million tokens: prices."{endpoint.name}" = {{input = 0.1, output = 0.5{more}}}'
+    )
 
 
 def stated_price(spec: Spec, overrides: Mapping[str, Json] | None) -> Json | None:
@@ -78,12 +233,28 @@ def stated_price(spec: Spec, overrides: Mapping[str, Json] | None) -> Json | Non
     return (overrides or {}).get(spec.name) or (overrides or {}).get(spec.target)
 
 
-def price_of(endpoint: Endpoint, overrides: Mapping[str, Json] | None) -> Price | None:
-    if not endpoint.provider.is_api:
+def _place(endpoint: Endpoint) -> Tier:
+    billing = endpoint.provider.billing
+    place = os.environ.get(billing.region_env) or urlsplit(endpoint.url).hostname or ""
+    is_regional = re.fullmatch(billing.regional, place)
+    has_premium = is_regional and not re.match(billing.one_price, endpoint.model)
+    return frozenset({_REGIONAL}) if has_premium else _STANDARD
+
+
+def _free(tier: Tier, size: int) -> Rates:
+    return dict.fromkeys(("input", "output", *_CACHE_RATES), 0.0)
+
+
+def price_of(endpoint: Endpoint, overrides: Mapping[str, Json] | None) -> Prices | None:
+    """None if not even a plain request has a known price."""
+    provider = endpoint.provider
+    if not provider.is_api:
         return None
-    if own := stated_price(endpoint.spec, overrides):
-        return _stated(own, *(endpoint.provider.prompt_cache or (1, 1)))
-    if endpoint.provider.price_id or not endpoint.is_local:
-        return _published(endpoint)
-    on_this_machine = endpoint.provider.start_command and not endpoint.model.endswith("cloud")
-    return (lambda usage: 0.0) if on_this_machine else None
+    is_hosted = provider.price_id or not endpoint.is_local
+    published = _published(endpoint) if is_hosted else None
+    if own := stated_price(endpoint.spec, overrides):  # it is for this endpoint, wherever that is
+        return Prices(endpoint, _stated(own, published), is_published=bool(published))
+    if published and not _SEARCHES.search(endpoint.model):
+        return Prices(endpoint, published, _place(endpoint), is_published=True)
+    is_free = not is_hosted and provider.start_command and not endpoint.model.endswith("cloud")
+    return Prices(endpoint, _free) if is_free else None

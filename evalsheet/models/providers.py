@@ -11,6 +11,24 @@ RECORDINGS = "recorded.jsonl"
 TYPED_REPLY = "fake_reply"  # the column whose text `fake` answers with
 
 
+class Billing(NamedTuple):
+    """What a provider's price page says of all its models. Each number is a factor."""
+
+    # Against plain input: a read of the prompt cache, a write, and a write that lasts for hours.
+    # A read with no known discount is plain input. A write that is left out is unknown.
+    cache: tuple[float, ...] = (1,)
+    tiers: tuple[tuple[str, float], ...] = ()
+    stacks: bool = True  # those tiers' factors hold for discounted cache reads too
+    account_may_set: tuple[tuple[str, str], ...] = ()  # a dearer tier that no request asks for
+    region_env: str = ""
+    regional: str = "(?!)"  # a pattern for that region, or else the host, where it costs more
+    one_price: str = "(?!)"  # a pattern for the models that cost the same there
+
+
+_CLAUDE_BILLING = Billing(cache=(0.1, 1.25, 2))
+_OPENAI_BILLING = Billing(cache=(1, 1.25, 2), account_may_set=(("service_tier", "priority"),))
+
+
 @dataclass(frozen=True)
 class Provider:
     name: str
@@ -27,6 +45,7 @@ class Provider:
     host_env: str = ""  # a variable with only HOST[:PORT], which replaces those of `url`
     key_envs: tuple[str, ...] = ()
     price_id: str = ""  # its name in genai-prices
+    billing: Billing = Billing()  # noqa: RUF009
     judge: str = ""  # a cheap model that judges when none is named
     # A server that users run themselves: it is free on this machine, and its model is the judge.
     start_command: str = ""
@@ -38,9 +57,7 @@ class Provider:
     credential_module: str = ""
     url_from_region: bool = False  # its SDK makes the URL, unless one is given
     needs: tuple[str, ...] = ()  # the variables, such as a region, that its SDK reads for that
-    # It caches only the part of a prompt that is marked. What a write and a read cost, against
-    # plain input.
-    prompt_cache: tuple[float, float] | None = None
+    prompt_cache: bool = False  # it caches only the part of a prompt that is marked
 
     @property
     def is_api(self) -> bool:
@@ -68,7 +85,6 @@ class Provider:
 
 
 _CHAT = "adapters.chat.ChatModel"
-_CLAUDE_CACHE = 1.25, 0.1
 _TABLE = (
     Provider("fake", "fake", "replay"),
     Provider(
@@ -83,8 +99,11 @@ _TABLE = (
         added_path="/v1",
         key_envs=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
         price_id="anthropic",
+        billing=_CLAUDE_BILLING._replace(
+            tiers=(("us", 1.1), ("batch", 0.5)), account_may_set=(("inference_geo", "us"),)
+        ),
         judge="claude-haiku-5-5",
-        prompt_cache=_CLAUDE_CACHE,
+        prompt_cache=True,
     ),
     Provider(
         "openai",
@@ -97,6 +116,9 @@ _TABLE = (
         headers_env="OPENAI_CUSTOM_HEADERS",
         key_envs=("OPENAI_API_KEY",),
         price_id="openai",
+        billing=_OPENAI_BILLING._replace(
+            tiers=(("batch", 0.5),), stacks=False, regional=r".+\.api\.openai\.com"
+        ),
         judge="gpt-6-luna",
         embeds=True,
     ),
@@ -133,6 +155,7 @@ _TABLE = (
         headers_env="OPENAI_CUSTOM_HEADERS",
         key_envs=("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"),
         price_id="azure",
+        billing=_OPENAI_BILLING,
         credential_module="azure.identity",
     ),
     Provider(
@@ -144,10 +167,11 @@ _TABLE = (
         headers_env="ANTHROPIC_CUSTOM_HEADERS",
         key_envs=("AWS_BEARER_TOKEN_BEDROCK",),
         price_id="aws",
+        billing=_CLAUDE_BILLING,  # a regional price goes by the model's id
         credential_module="boto3",
         needs=("AWS_REGION",),
         url_from_region=True,
-        prompt_cache=_CLAUDE_CACHE,
+        prompt_cache=True,
     ),
     Provider(
         "vertex",
@@ -158,10 +182,16 @@ _TABLE = (
         headers_env="ANTHROPIC_CUSTOM_HEADERS",
         key_envs=("CLOUDSDK_AUTH_ACCESS_TOKEN",),
         price_id="google",
+        billing=_CLAUDE_BILLING._replace(
+            tiers=(("regional", 1.1),),
+            region_env="CLOUD_ML_REGION",
+            regional="(?!global$).+",
+            one_price=r"claude-(3|(opus|sonnet)-4(-1)?(@|$))",
+        ),
         credential_module="google.auth",
         needs=("CLOUD_ML_REGION", "ANTHROPIC_VERTEX_PROJECT_ID"),
         url_from_region=True,
-        prompt_cache=_CLAUDE_CACHE,
+        prompt_cache=True,
     ),
     Provider("column", "column:NAME", "column"),
     Provider("python", "python:FILE:FUNCTION", "function", "adapters.function.FunctionModel"),

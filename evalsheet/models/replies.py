@@ -12,7 +12,7 @@ from evalsheet.models.endpoint import Endpoint
 from evalsheet.models.failures import CallFailed, Kind, server_message, timed_out
 from evalsheet.secrets import redact
 from evalsheet.text import clip, final_answer, json_line, storable
-from evalsheet.types import Ending, Json, Reply, ToolCall, Usage
+from evalsheet.types import TIER_FIELDS, Ending, Json, Reply, ToolCall, Usage
 
 TOO_LONG = "the reply is over the limit of 10 MB"
 _ENDINGS: dict[Ending, str] = {
@@ -100,8 +100,25 @@ def tokens(counts: Json | None, key: str) -> int:
     return max(0, int((counts or {}).get(key) or 0))
 
 
-def usage_of(counts: Json | None, read: Callable[[Json], Usage | None]) -> Usage | None:
+def _tier_of(*parts: object) -> tuple[tuple[str, str], ...]:
+    """The tier that these parts of a reply name. An API puts it beside the counts, or in them."""
+    said = ((f, part.get(f)) for part in parts if isinstance(part, dict) for f in TIER_FIELDS)
+    # Anthropic's models that have no choice of region say "not_available".
+    named = {f: name for f, name in said if isinstance(name, str) and name != "not_available"}
+    return tuple((field, storable(redact(name))[:40]) for field, name in named.items() if name)
+
+
+def usage_of(data: Json, read: Callable[[Json], Usage | None]) -> Usage | None:
     """Counts that cannot be read make the cost unknown. The reply is good all the same."""
     with suppress(ValueError, TypeError, AttributeError, OverflowError):
-        return read(counts) if counts else None
+        if (counts := data.get("usage")) and (usage := read(counts)):
+            return replace(usage, tier=_tier_of(data, counts))
     return None
+
+
+def openai_usage(sent: int, written: int, parts: Json | None) -> Usage:
+    """`parts` are the details of the input, which both of OpenAI's APIs name alike."""
+    lifetimes = (parts or {}).get("cache_write_tokens_details")
+    long = tokens(lifetimes, "ttl_12h_tokens") if lifetimes else None
+    cache = tokens(parts, "cached_tokens"), tokens(parts, "cache_write_tokens"), long
+    return Usage(sent, written, *cache)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from evalsheet.models.failures import MAY_BE_CHARGED, CallFailed
-from evalsheet.models.prices import Price, most_usage
+from evalsheet.models.prices import Prices
 from evalsheet.stats import percentile
 from evalsheet.types import Json, Model, Reply, Request, Usage
 
@@ -24,6 +24,24 @@ class Budget:
         self._spent = self._reserved = 0.0
         self._sent = self._in_flight = 0
         self._settled = threading.Condition()
+        self._lacks = ""  # the price of a reply that has come, without which the cap cannot hold
+
+    def most(self, prices: Prices | None, request: Request) -> float:
+        """What to reserve for it. Raises CallFailed if that is unknown."""
+        if prices is None or self.dollars is None:
+            return 0.0
+        if (most := prices.most(request)) is None:
+            raise CallFailed(f"--budget needs {prices.lack(request)}", "fatal")
+        return most
+
+    def cost(self, prices: Prices | None, request: Request, usage: Usage | None) -> float | None:
+        """What a reply cost. If it may have cost any amount, nothing more can be reserved."""
+        if not (prices and usage):
+            return None
+        cost = prices.cost(request, usage)
+        if cost is None and self.dollars is not None and prices.ceiling(request, usage) is None:
+            self._lacks = prices.lack(request, usage)
+        return cost
 
     def reserve(self, most: float, *, wait: bool = True) -> None:
         if self.dollars is None and self.calls is None:
@@ -37,6 +55,8 @@ class Budget:
                 and self._spent + most <= dollars < self._spent + self._reserved + most
             ):
                 self._settled.wait()
+            if self._lacks:
+                raise CallFailed(f"--budget needs {self._lacks}", "fatal")
             if self.calls is not None and self._sent >= self.calls:
                 raise CallFailed(f"{CAP_REACHED}: --max-calls {self.calls} is used up")
             if self._spent + self._reserved + most > dollars:
@@ -99,26 +119,26 @@ class Metered:
     """Sits under the retry loop, so that every request counts against the caps."""
 
     def __init__(
-        self, connect: Callable[[], tuple[Model, Price | None]], budget: Budget, tally: Spending
+        self, connect: Callable[[], tuple[Model, Prices | None]], budget: Budget, tally: Spending
     ) -> None:
         self._connect, self._budget, self._tally = connect, budget, tally
 
     def __call__(self, request: Request) -> Reply:
-        model, price = self._connect()
-        most = price(most_usage(request)) if price and self._budget.dollars is not None else 0.0
+        model, prices = self._connect()
+        most = self._budget.most(prices, request)
         self._budget.reserve(most)
         charged, started = most, time.monotonic()  # unless we learn better, assume the most
         try:
             reply = model(request)
             seconds = time.monotonic() - started
-            cost = price(reply.usage) if price and reply.usage else None
+            cost = self._budget.cost(prices, request, reply.usage)
             charged = most if cost is None else cost
         except CallFailed as failure:
             charged = most if failure.kind in MAY_BE_CHARGED else 0.0
             if failure.usage:
-                charged = price(failure.usage) if price else most
-                seconds = time.monotonic() - started
-                self._tally.paid.append((failure.usage, charged if price else None, seconds))
+                cost = self._budget.cost(prices, request, failure.usage)
+                charged = most if cost is None else cost
+                self._tally.paid.append((failure.usage, cost, time.monotonic() - started))
             else:
                 self._tally.failed.append(failure.kind)
             raise

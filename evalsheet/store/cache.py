@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from pathlib import Path, PurePath
 
 from evalsheet.files import shown
@@ -43,6 +44,8 @@ def _encode(reply: Reply) -> str:
     counts = usage and [usage.input, usage.output, usage.cache_read, usage.cache_write]
     entry = [reply.actual, reply.raw, stored_ending(reply), counts, round(reply.seconds, 4)]
     extras = {name: value for name in _EXTRAS if (value := getattr(reply, name))}
+    if usage and (usage.tier or usage.cache_write_long is not None):
+        extras["billed"] = [usage.cache_write_long, dict(usage.tier)]
     return json.dumps([*entry, *filter(None, [extras])])
 
 
@@ -52,8 +55,9 @@ def _decode(stored: str) -> Reply | None:
         extras = dict(*more)
         secrets = tuple(extras.get("secrets", ()))
         reply = stored_reply(actual, ending)
-        usage = counts and Usage(*counts)
-    except (ValueError, TypeError):
+        long, tier = extras.get("billed", (None, {}))
+        usage = counts and replace(Usage(*counts), cache_write_long=long, tier=(*tier.items(),))
+    except (ValueError, TypeError, AttributeError):
         return None
     # A value that was hidden cannot be put back, so the reply is void once it is no secret.
     if HIDDEN_IN_REPLY in actual and not (secrets and all(map(is_secret, secrets))):

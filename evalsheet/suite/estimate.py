@@ -12,7 +12,7 @@ from evalsheet.judge.prompt import with_more_room
 from evalsheet.models.cache import Cached
 from evalsheet.models.calls import Calls, Role
 from evalsheet.models.endpoint import Endpoint
-from evalsheet.models.prices import most_usage, output_limit
+from evalsheet.models.most_tokens import output_limit
 from evalsheet.settings import MODEL
 from evalsheet.suite.embedder import embedding_request
 from evalsheet.suite.exchanges import Answer
@@ -35,8 +35,8 @@ class _Counter:
     ) -> None:
         self._model, self.endpoint = model, endpoint
         self._settings, self._judges = calls.settings, judges
-        in_batches = calls.settings.batch and endpoint.provider.batches
-        self._price = (calls.batch_price if in_batches else calls.price)(endpoint)
+        in_batches = calls.settings.batch and bool(endpoint.provider.batches)
+        self._prices = calls.price(endpoint, in_batches=in_batches)
         self.keys: set[str] = set()
         self.calls = self.cached = 0
         self.cost: float | None = 0.0
@@ -67,10 +67,9 @@ class _Counter:
     def _add_cost(self, request: Request, unknown_bytes: int = 0) -> None:
         """A verdict that cannot be read is asked for once more, perhaps with a larger limit."""
         tries = [request, with_more_room(request, self._settings)] if self._judges else [request]
-        if self._price is None or self.cost is None:
-            self.cost = None
-        else:
-            self.cost += sum(self._price(most_usage(sent, unknown_bytes)) for sent in tries)
+        for sent in tries:
+            most = self._prices.most(sent, unknown_bytes) if self._prices else None
+            self.cost = None if most is None or self.cost is None else self.cost + most
 
 
 def _answer_or_stand_in(plan: Plan, model: _Counter) -> Answer:

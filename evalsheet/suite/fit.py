@@ -8,7 +8,7 @@ from evalsheet.errors import InputError
 from evalsheet.models.adapters.calling import MESSAGES_FIRST
 from evalsheet.models.calls import Calls, Role
 from evalsheet.models.endpoint import Endpoint
-from evalsheet.models.prices import output_limit
+from evalsheet.models.most_tokens import output_limit
 from evalsheet.settings import JUDGE, MODEL, Settings, flag
 from evalsheet.suite.inputs import Inputs
 from evalsheet.template import leak

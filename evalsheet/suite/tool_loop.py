@@ -3,23 +3,24 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 from evalsheet.text import count
 from evalsheet.types import TOOL_RESULTS, Message, Model, Reply, Request, ToolCall, Usage
 
 
 def _total(replies: Sequence[Reply], steps: tuple[Message, ...], unfinished: str) -> Reply:
-    usages = [astuple(reply.usage) for reply in replies if reply.usage]
+    usages = tuple(reply.usage for reply in replies if reply.usage)
+    total = Usage(sum(usage.input for usage in usages), sum(usage.output for usage in usages))
     costs = [reply.cost for reply in replies]
     return replace(
         replies[-1],
-        usage=Usage(*map(sum, zip(*usages, strict=True))) if usages else None,
+        usage=total if len(usages) == len(replies) else None,
         cost=None if None in costs else math.fsum(filter(None, costs)),
         seconds=sum(reply.seconds for reply in replies),
         cached=all(reply.cached for reply in replies),
         steps=steps,
-        step_usages=tuple(reply.usage for reply in replies if reply.usage),
+        step_usages=usages,
         unfinished=unfinished,
     )
 

@@ -107,11 +107,13 @@ def _usage(counts: Json) -> Usage:
     read = tokens(counts, "cache_read_input_tokens")
     written = tokens(counts, "cache_creation_input_tokens")
     uncached = tokens(counts, "input_tokens")  # unlike OpenAI's, it leaves the other two out
-    return Usage(uncached + read + written, tokens(counts, "output_tokens"), read, written)
+    lifetimes = counts.get("cache_creation")
+    long = tokens(lifetimes, "ephemeral_1h_input_tokens") if lifetimes else None
+    return Usage(uncached + read + written, tokens(counts, "output_tokens"), read, written, long)
 
 
 def parse(data: Json) -> Reply:
-    blocks, usage = data["content"], usage_of(data.get("usage"), _usage)
+    blocks, usage = data["content"], usage_of(data, _usage)
     calls = [block for block in blocks if block["type"] == "tool_use"]
     return make_reply(
         "".join(block["text"] for block in blocks if block["type"] == "text"),

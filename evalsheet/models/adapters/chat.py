@@ -10,7 +10,7 @@ from evalsheet.models.adapters.http import Poster
 from evalsheet.models.endpoint import Endpoint
 from evalsheet.models.failures import CallFailed, from_status
 from evalsheet.models.rate_limits import with_room
-from evalsheet.models.replies import decode, ending_of, make_reply, tokens, usage_of
+from evalsheet.models.replies import decode, ending_of, make_reply, openai_usage, tokens, usage_of
 from evalsheet.types import Attachment, Json, Reply, Request, Usage
 
 log = logging.getLogger("evalsheet")
@@ -70,12 +70,11 @@ def _usage(counts: Json) -> Usage | None:
         return None
     # Some servers leave reasoning out of completion_tokens, and still charge for it.
     written = max(tokens(counts, "completion_tokens"), tokens(counts, "total_tokens") - read)
-    parts = counts.get("prompt_tokens_details")
-    return Usage(read, written, tokens(parts, "cached_tokens"), tokens(parts, "cache_write_tokens"))
+    return openai_usage(read, written, counts.get("prompt_tokens_details"))
 
 
 def parse(data: Json) -> Reply:
-    choice, usage = data["choices"][0], usage_of(data.get("usage"), _usage)
+    choice, usage = data["choices"][0], usage_of(data, _usage)
     message = choice.get("message") or {}
     text, refusal = message.get("content") or "", message.get("refusal") or ""
     if isinstance(text, list):
@@ -117,7 +116,7 @@ class ChatModel:
             raise ValueError
         failure = from_status(self._endpoint, int(code), {}, json.dumps({"error": error}))
         kind = "dropped" if failure.kind == "busy" else failure.kind  # it may have been charged
-        raise CallFailed(failure.message, kind, failure.wait, usage_of(data.get("usage"), _usage))
+        raise CallFailed(failure.message, kind, failure.wait, usage_of(data, _usage))
 
     def __call__(self, request: Request) -> Reply:
         content, headers = self._post(json.dumps(body(self._endpoint.model, request)))

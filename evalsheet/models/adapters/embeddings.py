@@ -14,7 +14,7 @@ def _usage(counts: Json) -> Usage | None:
 
 
 def _parse(data: Json) -> Reply:
-    return Reply(packed(data["data"][0]["embedding"]), usage=usage_of(data.get("usage"), _usage))
+    return Reply(packed(data["data"][0]["embedding"]), usage=usage_of(data, _usage))
 
 
 class EmbeddingModel:

@@ -6,7 +6,14 @@ import openai
 
 from evalsheet.models.adapters import sdk, wire
 from evalsheet.models.endpoint import Endpoint
-from evalsheet.models.replies import ending_of, make_reply, tokens, unfinished, usage_of
+from evalsheet.models.replies import (
+    ending_of,
+    make_reply,
+    openai_usage,
+    tokens,
+    unfinished,
+    usage_of,
+)
 from evalsheet.types import Attachment, Ending, Json, Message, Reply, Request, Usage
 
 _OPTION_NAMES = {"max_tokens": "max_output_tokens"}
@@ -68,9 +75,8 @@ def body(model: str, request: Request) -> Json:
 
 
 def _usage(counts: Json) -> Usage:
-    parts = counts.get("input_tokens_details")
-    cache = tokens(parts, "cached_tokens"), tokens(parts, "cache_write_tokens")
-    return Usage(tokens(counts, "input_tokens"), tokens(counts, "output_tokens"), *cache)
+    sent, written = tokens(counts, "input_tokens"), tokens(counts, "output_tokens")
+    return openai_usage(sent, written, counts.get("input_tokens_details"))
 
 
 def _ending(data: Json, usage: Usage | None, declined: bool) -> Ending:
@@ -87,7 +93,7 @@ def _ending(data: Json, usage: Usage | None, declined: bool) -> Ending:
 
 
 def parse(data: Json) -> Reply:
-    usage, items = usage_of(data.get("usage"), _usage), data.get("output") or []
+    usage, items = usage_of(data, _usage), data.get("output") or []
     answer: list[Json] = []
     commentary: list[Json] = []
     for item in items:

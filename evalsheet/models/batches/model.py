@@ -44,7 +44,7 @@ class Batched:
         return Shared(
             self._target,
             load(self._endpoint.provider.batches)(self._endpoint),
-            calls.batch_price(self._endpoint),
+            calls.price(self._endpoint, in_batches=True),
             calls.budget,
             calls.tallies[self._role],
             calls.halt,

@@ -11,7 +11,7 @@ from evalsheet.files import shown
 from evalsheet.models.batches.api import Answer, BatchApi, unanswered
 from evalsheet.models.failures import MAY_BE_CHARGED, TRANSIENT, CallFailed
 from evalsheet.models.files import with_files
-from evalsheet.models.prices import Price, most_usage
+from evalsheet.models.prices import Prices
 from evalsheet.models.retry import ATTEMPTS, Halt
 from evalsheet.models.spend import Budget, Spending
 from evalsheet.store.ledger import Batch, Ledger
@@ -30,7 +30,7 @@ class Shared:
 
     target: str
     api: BatchApi
-    price: Price | None
+    prices: Prices | None
     budget: Budget
     tally: Spending
     halt: Halt
@@ -86,9 +86,9 @@ class Round:
         self._queue = self._affordable(list(unsent))
 
     def _reserve(self, key: str, *, already_sent: bool) -> None:
-        budget, price = self._shared.budget, self._shared.price
-        most = price(most_usage(self._requests[key])) if price and budget.dollars is not None else 0
+        budget, most = self._shared.budget, 0.0
         try:
+            most = budget.most(self._shared.prices, self._requests[key])
             budget.reserve(most, wait=False)
             self._reserved[key] = most
         except CallFailed as failure:
@@ -253,7 +253,7 @@ class Round:
             return
         self._unanswered.remove(key)
         shared = self._shared
-        cost = shared.price(answer.usage) if shared.price and answer.usage else None
+        cost = shared.budget.cost(shared.prices, self._requests[key], answer.usage)
         if isinstance(answer, CallFailed) and not answer.usage:
             shared.tally.failed.append(answer.kind)
             cost = None if answer.kind in MAY_BE_CHARGED else 0.0
