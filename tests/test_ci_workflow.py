@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import pytest
 import yaml
-from harness import KEY, Folder, environment, has_crashed, require
+from harness import KEY, ROOT, Folder, environment, has_crashed, require
 from loopback import Server
 
 import evalsheet
@@ -67,6 +67,60 @@ def test_each_suite_of_a_repository_gets_a_workflow_that_passes_actionlint(tmp_p
     assert len(list((root / ".github/workflows").iterdir())) == 2
     linted = subprocess.run([actionlint], cwd=root.path, capture_output=True, text=True)
     assert linted.returncode == 0, linted.stdout + linted.stderr
+
+
+def test_the_workflow_has_what_the_judge_and_the_embedder_need_and_no_unused_clouds_key(suite):
+    suite.sheet(*ROWS)
+    settings = 'model = "openai:m"\njudge = "vertex:j"\nembedder = "chat:e"\n'
+    settings += 'embedder_api_key_env = "EMBED_KEY"\nembedder_base_url = "http://localhost:1/v1"'
+    suite.write("evalsheet.toml", settings)
+    suite.commit()
+    done = suite(*INIT, "--install-from", PINNED)
+    for name in ("OPENAI_API_KEY", "GOOGLE_CREDENTIALS", "EMBED_KEY", "CLOUD_ML_REGION"):
+        assert f"Add {name}" in done.out
+    assert "the embedder is at" in done.err
+    workflow = workflow_of(suite)
+    assert workflow["env"]["EMBED_KEY"] == "${{ secrets.EMBED_KEY }}"
+    assert not workflow["env"].keys() & {"AWS_BEARER_TOKEN_BEDROCK", "CLOUDSDK_AUTH_ACCESS_TOKEN"}
+    for job in workflow["jobs"].values():
+        steps = json.dumps(job["steps"])
+        assert steps.index("google-github-actions/auth") < steps.index("evalsheet ci")
+        assert "anthropic[vertex]" in steps
+    actionlint = require(shutil.which("actionlint"), "actionlint")
+    linted = subprocess.run([actionlint], cwd=suite.path, capture_output=True, text=True)
+    assert linted.returncode == 0, linted.stdout + linted.stderr
+
+
+def test_an_application_does_not_see_a_secret_that_the_repository_lacks(suite):
+    suite.sheet("a,x,None,exact_match")
+    suite.write("app.py", "import os\ndef f(p): return str(os.getenv('AWS_BEARER_TOKEN_BEDROCK'))")
+    suite.write("evalsheet.toml", 'model = "python:app.py:f"')
+    suite.accept()
+    suite("ci", env={"AWS_BEARER_TOKEN_BEDROCK": ""})
+    assert suite.statuses() == {"a": "pass"}
+
+
+def test_the_gitlab_job_gates_a_fork_against_the_project_that_it_would_join(suite, tmp_path):
+    guide = (ROOT / "docs/guides/ci.md").read_text(encoding="utf-8")
+    job = yaml.safe_load(re.findall(r"```yaml\n(.*?)```", guide, re.DOTALL)[-1])["evalsheet"]
+    suite.sheet("a,x,yes,exact_match,,yes")
+    suite.commit()
+    suite.git("clone", "-q", "--bare", ".", tmp_path / "fork.git")  # before there was a baseline
+    suite.accept()
+    suite.commit()
+    suite.git("clone", "-q", "--bare", ".", tmp_path / "project.git")
+    suite.git("remote", "add", "origin", tmp_path / "fork.git")
+    suite.sheet("a,x,yes,exact_match,,no")
+    suite.commit()
+    env = environment(
+        PATH=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+        CI_MERGE_REQUEST_PROJECT_URL=(tmp_path / "project").as_uri(),
+        CI_MERGE_REQUEST_TARGET_BRANCH_NAME="main",
+    )
+    _install, *lines = job["script"]
+    script = ["sh", "-ec", "\n".join(lines)]
+    ran = subprocess.run(script, cwd=suite.path, env=env, capture_output=True, text=True)
+    assert ran.returncode == 1 and "BLOCK" in ran.stdout, ran.stdout + ran.stderr
 
 
 def from_git(url, **more):

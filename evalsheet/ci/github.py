@@ -8,11 +8,11 @@ from string import Template
 
 from evalsheet import git
 from evalsheet.ci.changes import SCRIPTS
-from evalsheet.ci.reach import unreachable
+from evalsheet.ci.reach import roles, unreachable
 from evalsheet.ci.source import installed_source, named_source
 from evalsheet.errors import InputError
 from evalsheet.files import read_text, shown
-from evalsheet.models.providers import PROVIDERS, RECORDINGS, parse_spec
+from evalsheet.models.providers import PROVIDERS, RECORDINGS, Provider
 from evalsheet.settings import FILE, Settings
 from evalsheet.store.baseline import FILE as BASELINE
 from evalsheet.text import digest, json_line, listed
@@ -45,21 +45,52 @@ def _name(suite: Path) -> str:
     return "-".join(filter(None, ("evalsheet", slug, mark)))
 
 
+def _sign_in(provider: Provider) -> str:
+    """The steps that sign in to a cloud whose key expires too soon to be kept as a secret."""
+    if not provider.credential_module:
+        return ""
+    path = Path(__file__).with_name(f"github_{provider.name}.yml")
+    return read_text(path) if path.is_file() else ""
+
+
+def _in_headers(settings: Settings) -> list[str]:
+    return re.findall(r"\$\{?(\w+)", " ".join(settings.header))
+
+
 def _secrets(settings: Settings) -> list[str]:
-    usual = [provider.key_envs[0] for provider in PROVIDERS.values() if provider.key_envs]
-    in_headers = re.findall(r"\$\{?(\w+)", " ".join(settings.header))
-    names = (*usual, settings.api_key_env, settings.judge_api_key_env, *in_headers)
+    """Every provider's key, so that a branch can change the model. A cloud's only if it is used."""
+    used = [role.spec.provider for role in roles(settings)]
+    usual = [
+        provider.key_envs[0]
+        for provider in PROVIDERS.values()
+        if provider.key_envs and not _sign_in(provider)
+        if provider in used or used[0].is_application or not provider.credential_module
+    ]
+    names = (*usual, *(role.key_env for role in roles(settings)), *_in_headers(settings))
     return [name for name in dict.fromkeys(names) if name.isascii() and name.isidentifier()]
 
 
-def server_variables() -> list[str]:
+def _secrets_to_add(settings: Settings) -> list[str]:
+    names: list[str] = []
+    for _, (provider, _), _, key_env in roles(settings):
+        usual = re.findall(r"secrets\.(\w+)", _sign_in(provider)) or provider.key_envs[:1]
+        names += [key_env] if key_env else usual
+    return list(dict.fromkeys([*names, *_in_headers(settings)]))
+
+
+def _servers() -> list[str]:
     names = (n for each in PROVIDERS.values() for n in (each.url_env, each.host_env, *each.needs))
     return [*filter(None, names)]
 
 
+def provider_variables() -> list[str]:
+    """Those that a workflow may set for a provider, whether or not the repository has them."""
+    return [*_servers(), *(name for each in PROVIDERS.values() for name in each.key_envs)]
+
+
 def _variables(settings: Settings) -> list[str]:
     secrets = {name: f"secrets.{name}" for name in _secrets(settings)}
-    servers = {name: f"vars.{name} || secrets.{name}" for name in server_variables()}
+    servers = {name: f"vars.{name} || secrets.{name}" for name in _servers()}
     return [f"{name}: ${{{{ {value} }}}}" for name, value in (secrets | servers).items()]
 
 
@@ -78,7 +109,7 @@ def _filled(template: str, **values: str) -> str:
 def _codeowners(folder: Path, root: Path, settings: Settings, workflow: Path) -> list[str]:
     excel = (folder / "tests.xlsx").exists() and not (folder / "tests.csv").exists()
     sheet = settings.tests or ("tests.xlsx" if excel else "tests.csv")
-    specs = map(parse_spec, (settings.model, settings.judge))
+    specs = (role.spec for role in roles(settings))
     recordings = [RECORDINGS, *(file for provider, file in specs if provider.kind == "replay")]
     names = (sheet, BASELINE, FILE, *SCRIPTS, *recordings)
     paths = [*((folder / name).resolve() for name in names), workflow, root / ".github/CODEOWNERS"]
@@ -102,6 +133,8 @@ def plan_workflow(folder: Path, settings: Settings, install_from: str | None) ->
         part: _filled(f"github_{part}.yml", name=name, report='"${{ env.SUITE }}/' + report[1:])
         for part in ("before", "after")
     }
+    providers = list(dict.fromkeys(role.spec.provider for role in roles(settings)))
+    steps["before"] += "".join(map(_sign_in, providers))
     text = _filled(
         "github.yml",
         name=name,
@@ -114,12 +147,10 @@ def plan_workflow(folder: Path, settings: Settings, install_from: str | None) ->
     advice = []
     if repository is None:
         advice.append(f"It expects {shown(folder)} to become the root of a git repository.")
-    provider = parse_spec(settings.model).provider
-    if key := settings.api_key_env or next(iter(provider.key_envs), ""):
-        advice.append(f"Add {key} to the repository's secrets.")
-    if provider.needs:
-        advice.append(f"Add {listed(provider.needs)} to the repository's variables.")
-    if provider.kind == "replay":
+    advice += (f"Add {key} to the repository's secrets." for key in _secrets_to_add(settings))
+    if needs := [name for provider in providers for name in provider.needs]:
+        advice.append(f"Add {listed(needs)} to the repository's variables.")
+    if providers[0].kind == "replay":
         advice.append(
             f"It replays the recordings until {FILE} names a model. Then add that model's key "
             "to the repository's secrets."

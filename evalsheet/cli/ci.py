@@ -9,7 +9,7 @@ from pathlib import Path
 
 from evalsheet import hints
 from evalsheet.ci.changes import moved_to, why_run
-from evalsheet.ci.github import server_variables
+from evalsheet.ci.github import provider_variables
 from evalsheet.cli import exits, flags, regress, run, terminal
 from evalsheet.errors import InputError, NoVerdict
 from evalsheet.files import shown
@@ -65,7 +65,7 @@ def _report(folder: Path, given: Mapping[str, object]) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     """Runs the command, and gives its exit code."""
-    for name in server_variables():  # CI sets a missing one to "", which an SDK takes for a URL
+    for name in provider_variables():  # CI sets a missing one to "", which an SDK takes as given
         if os.environ.get(name) == "":
             del os.environ[name]
     folder, given, notes, why = arguments.suite, flags.given(arguments), [], ""
