@@ -8,7 +8,6 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -33,6 +32,7 @@ _BILLED_APART = re.compile(
     r"|fallbacks|compaction|audio)=(?!None|False|\[\])|context_management=.*compact"
 )
 _SEARCHES = re.compile(r"-search-|:online$")  # such a model's searches are in no published price
+_WRITES = re.compile(r'"(cache_control|prompt_cache_options)": ?\{')
 _LONG_LIFETIME = re.compile(r'"ttl": ?"\d+h"')
 _CACHE_RATES = ("cache_read", "cache_write", "cache_write_long")
 
@@ -44,7 +44,7 @@ def _params(request: Request) -> Json:
 def _tier(params: Json, served: Mapping[str, str]) -> Tier:
     """What the reply says was served. Only where it is silent, what was asked for."""
     names = {str(name).lower() for f in TIER_FIELDS if (name := served.get(f) or params.get(f))}
-    apart = (n for n in params if _BILLED_APART.fullmatch(n) and params[n] not in (None, False, []))
+    apart = (name for name, value in params.items() if _BILLED_APART.match(f"{name}={value}"))
     return frozenset(names - _NAMES_OF_STANDARD).union(apart)
 
 
@@ -64,26 +64,24 @@ def _published(endpoint: Endpoint) -> Table | None:
     except LookupError:
         return None
     model: Any = found.model
-    now = datetime.now(UTC)
     # Older releases have no variants, and those of a model that is resold are its maker's.
     variants = getattr(model, "price_variants", None) if model in found.provider.models else None
 
-    @cache
     def prices_at(tier: Tier) -> Any:
+        now = datetime.now(UTC)
         # The library answers a tier that it does not know with the standard price.
         for variant in variants or ():
             is_active = not variant.constraint or variant.constraint.active(now)
             if is_active and {*variant.when.values()} == tier:
                 return model.get_prices(now, variant.when)
-        return None if tier else found.model_price
+        return None if tier else model.get_prices(now)
 
     def table(tier: Tier, size: int) -> Rates | None:
         def rate(name: str, otherwise: float = 0.0) -> float:
-            price: Any = getattr(prices, name, None)
+            if (price := getattr(prices, name, None)) is None:
+                return otherwise
             passed = [step.price for step in getattr(price, "tiers", ()) if size > step.start]
-            return (
-                otherwise if price is None else float([getattr(price, "base", price), *passed][-1])
-            )
+            return float(passed[-1] if passed else getattr(price, "base", price))
 
         if (prices := prices_at(tier)) is None:
             return None
@@ -190,10 +188,10 @@ class Prices:
     def most(self, request: Request, unknown_bytes: int = 0) -> float | None:
         """The most that it could cost, at the tier that it asks for or that an account may set."""
         endpoint, params = self.endpoint, _params(request)
-        plain = most_usage(request, endpoint.model if self.is_published else "", unknown_bytes)
+        is_named = self.is_published or "claude" in endpoint.model
+        plain = most_usage(request, endpoint.model if is_named else "", unknown_bytes)
         written = replace(plain, cache_write=plain.input)
-        asks_to_write = re.search("cache_control|prompt_cache_options", json_line(params))
-        if self.ceiling(request, written if asks_to_write else plain) is None:
+        if self.ceiling(request, written if _WRITES.search(json_line(params)) else plain) is None:
             return None
         unset = tuple(
             (field, name)
