@@ -8,6 +8,7 @@ import struct
 
 import pypdf
 import pytest
+from loopback import Raw, success
 from sdk_types import assert_fits_sdk
 
 HEADER = "id,input,expected,assertion_type,eval_files"
@@ -78,18 +79,44 @@ def test_text_goes_where_the_prompt_says_and_a_function_gets_the_paths(files):
     assert "takes no PDF" in files("run", "--model", "ollama:m", "--dry-run", code=2).err
 
 
-def test_a_picture_is_priced_by_its_pixels_and_a_pdf_by_its_pages(files, server):
-    files.write("evalsheet.toml", 'prices."chat:m" = {input = 1, output = 0}')
+def bound_in_tokens(files, server, model, name):
+    files.write("evalsheet.toml", f'prices."{model}" = {{input = 1, output = 0, cache_write = 1}}')
+    files.sheet(f"a,x,ok,contains,{name}", header=HEADER)
+    flags = [*server.flags(model), "--param", "service_tier=default"]
+    return 1e6 * files("run", *flags, "--dry-run", "--json").json["cost"]
+
+
+def test_a_picture_is_bounded_by_its_pixels_and_a_pdf_by_its_pages_and_text(files, server):
     files.write("big.png", png(3000, 2000, 2_000_000))
+    writer = pypdf.PdfWriter()
+    page, words = writer.add_blank_page(100, 100), pypdf.generic.DecodedStreamObject()
+    words.set_data(b"BT /F1 1 Tf (" + b"7" * 30_000 + b") Tj ET")
+    name, table = pypdf.generic.NameObject, pypdf.generic.DictionaryObject
+    font = table({name("/Subtype"): name("/Type1"), name("/BaseFont"): name("/Helvetica")})
+    page[name("/Resources")] = table({name("/Font"): table({name("/F1"): font})})
+    page[name("/Contents")] = writer._add_object(words.flate_encode())
+    writer.write(files / "dense.pdf")
+    assert 16_000 < bound_in_tokens(files, server, "openai:gpt-6-luna", "in/form.pdf") < 16_100
+    assert 38_000 < bound_in_tokens(files, server, "openai:gpt-6-luna", "dense.pdf") < 38_100
+    patches = 94 * 63
+    assert 1.2 * patches < bound_in_tokens(files, server, "openai:gpt-6-luna", "big.png") < 10_000
 
-    def tokens(name):
-        files.sheet(f"a,x,ok,contains,{name}", header=HEADER)
-        return 1e6 * files("run", *server.flags(), "--dry-run", "--json").json["cost"]
 
-    assert 16_000 < tokens("in/form.pdf") < 16_100
-    assert 8_000 < tokens("big.png") < 8_100
+@pytest.mark.parametrize("model", ["openai:gpt-4o-mini", "chat:an-alias"])
+def test_the_budget_holds_where_a_picture_counts_as_25501_tokens(files, server, model):
+    assert bound_in_tokens(files, server, model, "in/form.pdf") > 2 * 48_169
+    files.sheet(*(f"c{i},{i},ok,contains,in/scan.jpg" for i in range(12)), header=HEADER)
+    server.answer = lambda seen: Raw(success(seen.path, "ok", 25_501))
+    done = files("run", *server.flags(model), "--budget", 0.15, "--json", code=3).json
+    assert 0 < done["cost"] == pytest.approx(len(server.seen) * 0.025501) and done["cost"] < 0.15
+
+
+def test_gemini_gets_a_pdf_in_the_only_part_that_it_takes(files, server):
     server.answer = lambda seen: "ok"
-    files("run", *server.flags(), "--budget", "0.01")
+    files("run", *server.flags("gemini:m"), env={"GEMINI_API_KEY": "made-up-token"})
+    parts = server.seen[0].prompt
+    assert [part["type"] for part in parts] == ["image_url", "image_url", "text"]
+    assert parts[1]["image_url"]["url"].startswith("data:application/pdf;base64,JVBER")
 
 
 def test_every_bad_file_is_named_with_its_row_before_any_call(files, server):

@@ -23,6 +23,7 @@ _NO_MONEY = re.compile(
 _NO_BUDGET = re.compile(r"budget_exceeded|Budget has been exceeded|ExceededBudget")
 _DAILY_QUOTA = re.compile(r"quotaId\W+\w*PerDay")
 _RETRY_DELAY = re.compile(r"retryDelay\W+(\d{1,9}(?:\.\d+)?)s")
+_OVER_LIMIT = re.compile(r"Limit:? (\d{1,15}),(?: Used:? \d+,)? Requested:? ~?(\d{1,15})")
 _BAD_KEY = re.compile(r"API_KEY_INVALID|API key (not valid|expired)|pass a valid API key")
 _FILTERED = re.compile(r"content_filter\b|ResponsibleAIPolicyViolation|content management policy")
 _BAD_PROMPT = re.compile(
@@ -100,12 +101,18 @@ def server_message(body: str) -> str:
     return clip(" ".join(redact(str(found)).split()), 300) or "no message"
 
 
+def never_fits(message: str) -> bool:
+    """Whether a rate limit is smaller than this one request, so that no wait would help."""
+    sizes = _OVER_LIMIT.search(message)
+    return "request too large" in message.lower() or bool(sizes and int(sizes[2]) > int(sizes[1]))
+
+
 def _fault_of_prompt(status: int, body: str) -> Kind | None:
     if status == 400 and _FILTERED.search(body):
         return "filtered"
     if status == 413 or (status in (400, 403, 422) and _BAD_PROMPT.search(body)):
         return "case"
-    return None
+    return "case" if status == 429 and never_fits(body) else None
 
 
 def from_status(to: Endpoint, status: int, headers: Mapping[str, str], body: str) -> CallFailed:

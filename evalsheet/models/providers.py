@@ -50,8 +50,8 @@ class Provider:
     # A server that users run themselves: it is free on this machine, and its model is the judge.
     start_command: str = ""
     context_env: str = ""  # the variable to raise, if it cuts long prompts without saying so
-    takes_pdfs: bool = True
-    embeds: bool = False  # it has OpenAI's /embeddings route
+    pdf_part: str = "file"  # the type of part that holds a PDF in a chat. Blank if it takes none
+    embeds: str = ""  # its adapter for embeddings
     # A cloud: the module that finds credentials when no key is set. Our extra of the provider's
     # name installs it.
     credential_module: str = ""
@@ -77,14 +77,14 @@ class Provider:
 
     @property
     def for_embeddings(self) -> "Provider":
-        return replace(self, adapter="adapters.embeddings.EmbeddingModel", batches="")
+        return replace(self, adapter=self.embeds, batches="")
 
     @property
     def makes_calls(self) -> bool:
         return bool(self.adapter)
 
 
-_CHAT = "adapters.chat.ChatModel"
+_CHAT, _EMBEDDINGS = "adapters.chat.ChatModel", "adapters.embeddings.EmbeddingModel"
 _TABLE = (
     Provider("fake", "fake", "replay"),
     Provider(
@@ -120,7 +120,7 @@ _TABLE = (
             tiers=(("batch", 0.5),), stacks=False, regional=r".+\.api\.openai\.com"
         ),
         judge="gpt-6-luna",
-        embeds=True,
+        embeds=_EMBEDDINGS,
     ),
     Provider(
         "gemini",
@@ -131,7 +131,8 @@ _TABLE = (
         key_envs=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
         price_id="google",
         judge="gemini-3.5-flash-lite",
-        embeds=True,
+        pdf_part="image_url",
+        embeds=_EMBEDDINGS,
     ),
     Provider(
         "ollama",
@@ -142,10 +143,10 @@ _TABLE = (
         host_env="OLLAMA_HOST",
         start_command="ollama serve",
         context_env="OLLAMA_CONTEXT_LENGTH",
-        takes_pdfs=False,
-        embeds=True,
+        pdf_part="",
+        embeds="adapters.embeddings.OllamaEmbeddingModel",
     ),
-    Provider("chat", "chat:MODEL", "api", adapter=_CHAT, embeds=True),
+    Provider("chat", "chat:MODEL", "api", adapter=_CHAT, embeds=_EMBEDDINGS),
     Provider(
         "azure",
         "azure:DEPLOYMENT",

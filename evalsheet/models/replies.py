@@ -65,9 +65,16 @@ def make_reply(
     return reply if raw == reply.actual else replace(reply, raw=raw)
 
 
+def is_no_arguments(given: object) -> bool:
+    """Servers write `{}` in all these ways."""
+    return given is None or (isinstance(given, str) and given.strip() in ("", "null", '""'))
+
+
 def _arguments(given: object) -> object:
+    if is_no_arguments(given):
+        return {}
     with suppress(ValueError, RecursionError):  # broken arguments stay text, and match nothing
-        parsed = json.loads(given or "{}") if isinstance(given, str) else given
+        parsed = json.loads(given) if isinstance(given, str) else given
         return json.loads(storable(json_line(parsed)))
     return storable(str(given))
 

@@ -1,5 +1,6 @@
 """Reads `--schema FILE`, and tells which providers can enforce a schema as it is."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,20 @@ from evalsheet.types import Json
 
 _HOLD_NAMED_SCHEMAS = ("properties", "$defs", "definitions")
 _HOLD_SCHEMAS = ("items", "prefixItems", "anyOf", "oneOf", "allOf")
-_NOT_IN_STRICT_MODE = {"allOf", "oneOf", "not", "if", "dependentRequired", "dependentSchemas"}
+_ALLOW_KEYS = ("additionalProperties", "patternProperties", "unevaluatedProperties")
+_NOTES = {"title", "description", "default", "examples", "$schema", "$id", "$comment"}
+# What each provider documents that it enforces. It refuses a request with anything else.
+_EVERYWHERE = _NOTES | {
+    *("type", "enum", "const", "anyOf", "$ref", "$defs", "definitions", "format", "pattern"),
+    *("properties", "required", "additionalProperties", "items", "minItems"),
+}
+_IN_STRICT_MODE = _EVERYWHERE | {
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    *("minLength", "maxLength", "maxItems"),
+}
+_FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
+_LOOKS_AROUND = re.compile(r"\(\?<?[=!]|\\[1-9]")
+_MOST_PROPERTIES, _MOST_ENUM_VALUES, _MOST_LEVELS = 5000, 1000, 10
 
 
 def read_schema(folder: Path, given: str) -> Json | None:
@@ -38,26 +52,82 @@ def read_schema(folder: Path, given: str) -> Json | None:
     return schema
 
 
+def _parts_below(schema: Json) -> list[object]:
+    named = [part for name in _HOLD_NAMED_SCHEMAS for part in schema.get(name, {}).values()]
+    held = [schema[name] for name in _HOLD_SCHEMAS if name in schema]
+    return named + [part for each in held for part in (each if isinstance(each, list) else [each])]
+
+
 def parts_of(schema: object) -> Iterator[Json]:
-    if isinstance(schema, list):
-        for item in schema:
-            yield from parts_of(item)
-    elif isinstance(schema, dict):
-        yield schema
-        yield from parts_of([[*schema.get(name, {}).values()] for name in _HOLD_NAMED_SCHEMAS])
-        yield from parts_of([schema.get(name) for name in _HOLD_SCHEMAS])
+    """The schema and each one inside it. `true` and `false` come as `{}`, which has no type."""
+    yield (part := schema if isinstance(schema, dict) else {})
+    for below in _parts_below(part):
+        yield from parts_of(below)
 
 
-def is_open(part: Json) -> bool:
-    is_object = "properties" in part or part.get("type") == "object"
+def _levels(schema: object) -> int:
+    part = schema if isinstance(schema, dict) else {}
+    return ("properties" in part) + max(map(_levels, _parts_below(part)), default=0)
+
+
+def _is_a(kind: str, part: Json) -> bool:
+    kinds = part.get("type")
+    return kind in (kinds if isinstance(kinds, list) else [kinds])
+
+
+def _is_open(part: Json) -> bool:
+    is_object = "properties" in part or _is_a("object", part)
     return is_object and part.get("additionalProperties") is not False
+
+
+def _is_within(part: Json, keywords: set[str], formats: set[str]) -> bool:
+    return (
+        part.keys() <= keywords
+        and ("format" not in part or part["format"] in formats)
+        and not _LOOKS_AROUND.search(part.get("pattern", ""))
+        and not _is_open(part)
+    )
+
+
+def _is_strict(part: Json) -> bool:
+    if "$ref" in part:
+        return len(part) == 1 and part["$ref"].startswith("#")
+    return (
+        _is_within(part, _IN_STRICT_MODE, _FORMATS)
+        and ("type" in part or "anyOf" in part)
+        and (not _is_a("array", part) or isinstance(part.get("items"), dict))
+        and set(part.get("properties", ())) == set(part.get("required", ()))
+    )
 
 
 def fits_strict_mode(schema: Json) -> bool:
     """OpenAI's: an object at the root, and every object closed, with all its fields required."""
-    return schema.get("type") == "object" and not any(
-        is_open(part)
-        or part.keys() & _NOT_IN_STRICT_MODE
-        or set(part.get("properties", ())) != set(part.get("required", ()))
+    parts = list(parts_of(schema))
+    return (
+        schema.get("type") == "object"
+        and "anyOf" not in schema
+        and all(map(_is_strict, parts))
+        and sum(len(part.get("properties", ())) for part in parts) <= _MOST_PROPERTIES
+        and sum(len(part.get("enum", ())) for part in parts) <= _MOST_ENUM_VALUES
+        and _levels(schema) <= _MOST_LEVELS
+    )
+
+
+def fits_claude(schema: Json) -> bool:
+    return all(
+        _is_within(part, _EVERYWHERE | {"allOf"}, _FORMATS | {"uri"})
+        and part.get("minItems", 0) <= 1
+        and not re.search(r"\\[bB]", part.get("pattern", ""))
+        and not ("anyOf" in part and "type" in part)
+        for part in parts_of(schema)
+    )
+
+
+def wants_other_keys(schema: Json) -> bool:
+    """Whether some object is meant to have keys that it does not list, as a map is."""
+    return any(
+        any(part.get(name, False) is not False for name in _ALLOW_KEYS)
+        or (_is_open(part) and not part.get("properties"))
+        or (_is_open(part) and not part["properties"].keys() >= set(part.get("required", ())))
         for part in parts_of(schema)
     )

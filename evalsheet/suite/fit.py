@@ -104,7 +104,7 @@ def what_it_takes(
     if role == "model":
         problems += _tool_problems(inputs, cases)
     with_pdfs = (case for case in cases if "application/pdf" in _binary_types(case))
-    if not provider.takes_pdfs and (rows := _rows(with_pdfs)):
+    if not provider.pdf_part and (rows := _rows(with_pdfs)):
         problems.append(f"{endpoint.name} takes no PDF. Give {rows} its text, or images of it.")
     if provider.kind == "column" and inputs.settings.record:
         problems.append("--record: the replies of a column are in the sheet already.")

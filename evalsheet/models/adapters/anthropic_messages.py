@@ -4,6 +4,7 @@ import inspect
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +12,8 @@ import anthropic
 
 from evalsheet.models.adapters import sdk, wire
 from evalsheet.models.endpoint import Endpoint
-from evalsheet.models.replies import ending_of, make_reply, tokens, usage_of
-from evalsheet.models.schemas import is_open, parts_of
+from evalsheet.models.replies import ending_of, is_no_arguments, make_reply, tokens, usage_of
+from evalsheet.models.schemas import fits_claude, parts_of, wants_other_keys
 from evalsheet.secrets import read_secret
 from evalsheet.types import Attachment, Json, Message, Reply, Request, Usage
 
@@ -20,10 +21,6 @@ from evalsheet.types import Attachment, Json, Message, Reply, Request, Usage
 VERSION_WITH_SAMPLING = {"anthropic-version": "2023-06-01"}
 SAMPLING = {"temperature", "top_p", "top_k"}
 _CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
-_REFUSED_KEYWORDS = {
-    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
-    *("minLength", "maxLength", "minItems", "maxItems", "uniqueItems", "oneOf", "not"),
-}
 
 
 def _file_block(file: Attachment) -> Json:
@@ -31,13 +28,20 @@ def _file_block(file: Attachment) -> Json:
     return {"type": "image" if file.is_image else "document", "source": source}
 
 
-def _call_ids(blocks: list[Json]) -> list[str]:
-    return [block["id"] for block in blocks if block["type"] == "tool_use"]
+def _calls(blocks: list[Json]) -> list[Json]:
+    return [block for block in blocks if block["type"] == "tool_use"]
+
+
+def _acceptable(blocks: list[Json]) -> list[Json]:
+    """The API refuses some of what it writes itself, such as an empty text block."""
+    for call in _calls(blocks):
+        call["input"] = {} if is_no_arguments(call.get("input")) else call["input"]
+    return [block for block in blocks if block["type"] != "text" or block["text"].strip()]
 
 
 def _messages(turns: Sequence[Message]) -> list[Json]:
     sent: list[Json] = []
-    for turn, echo, ids in wire.with_call_ids(turns, _call_ids):
+    for turn, echo, ids in wire.with_call_ids(turns, _calls):
         text = [{"type": "text", "text": turn.text}] if turn.text.strip() else []
         content: str | list[Json] = turn.text
         if turn.role == "tool":
@@ -45,10 +49,11 @@ def _messages(turns: Sequence[Message]) -> list[Json]:
             if sent[-1]["role"] == "user":  # the results of one reply's calls go in one message
                 content = [*sent.pop()["content"], *content]
         elif turn.tool_calls:
-            content = echo or text + [
+            ours = (
                 {"type": "tool_use", "id": call_id, "name": call.name, "input": call.arguments}
                 for call_id, call in zip(ids, turn.tool_calls, strict=True)
-            ]
+            )
+            content = _acceptable(echo or [*text, *ours])
         elif files := wire.attached(turn):
             content = [*map(_file_block, files), *text]
         elif turn.role == "assistant" and not text:  # an empty turn is refused
@@ -68,10 +73,13 @@ def _with_defs(schema: Json) -> Json:
 
 def _schema(schema: Json) -> Json:
     """As it is if the API takes it. Otherwise as the SDK's own helpers would send it."""
-    parts = list(parts_of(schema))
-    # The helper would close a map, so that only {} fits. The API's refusal says more than that.
-    has_map = any(isinstance(part.get("additionalProperties"), dict) for part in parts)
-    if not has_map and any(is_open(part) or part.keys() & _REFUSED_KEYWORDS for part in parts):
+    schema = deepcopy(schema)
+    for part in parts_of(schema):
+        if isinstance(part.get("type"), list) and part.keys() & {"enum", "const"}:
+            del part["type"]  # the API refuses the two together, and the values give the types
+    # The helper closes every object, which would change what may be answered. The API refuses an
+    # open one, and its message says so.
+    if not (fits_claude(schema) or wants_other_keys(schema)):
         # Older SDKs lack the function, and the API's own message then says what is wrong.
         with suppress(AttributeError, ValueError, TypeError, AssertionError):
             return anthropic.transform_schema(_with_defs(schema))
@@ -114,15 +122,15 @@ def _usage(counts: Json) -> Usage:
 
 def parse(data: Json) -> Reply:
     blocks, usage = data["content"], usage_of(data, _usage)
-    calls = [block for block in blocks if block["type"] == "tool_use"]
+    calls = _calls(blocks)
     return make_reply(
         "".join(block["text"] for block in blocks if block["type"] == "text"),
         ending_of(data.get("stop_reason"), usage),
         usage,
         aside="".join(block["thinking"] for block in blocks if block["type"] == "thinking"),
-        tool_calls=[(call["name"], call["input"]) for call in calls],
+        tool_calls=[(call["name"], call.get("input")) for call in calls],
         served=data.get("model"),
-        echo=calls and all("id" in call for call in calls) and blocks,  # thinking must go back too
+        echo=calls and blocks,  # thinking must go back too
     )
 
 

@@ -12,7 +12,8 @@ from evalsheet.models.endpoint import Endpoint
 from evalsheet.secrets import read_secret
 from evalsheet.types import Json, Reply, Request
 
-_API_VERSION = "2025-04-01-preview"  # the last dated version, which has the Responses API
+_API_VERSION = "2025-04-01-preview"  # the last dated version
+_FIRST_API_VERSION = "2025-03-01"  # that has the Responses API
 _SCOPE = "https://cognitiveservices.azure.com/.default"
 
 
@@ -24,15 +25,31 @@ def _credentials(endpoint: Endpoint) -> Json:
     return {"azure_ad_token_provider": get_bearer_token_provider(DefaultAzureCredential(), _SCOPE)}
 
 
+class _Client(openai.AzureOpenAI):
+    @property
+    def default_query(self) -> dict[str, object]:
+        """The SDK would add an api-version even where the route has none."""
+        return super().default_query if self._api_version else {}
+
+
+def _route(endpoint: Endpoint) -> tuple[str, str]:
+    """The base URL, and the api-version to add to its query, if any. The URL decides."""
+    in_url = parse_qs(urlsplit(endpoint.url).query).get("api-version", [""])[0]
+    if endpoint.base_url.endswith("/openai/v1"):
+        return endpoint.base_url, ""
+    # Other programs set this variable too, often to a version that is older than the route.
+    inherited = os.environ.get("OPENAI_API_VERSION", "")
+    version = in_url or (inherited if inherited >= _FIRST_API_VERSION else _API_VERSION)
+    resource = endpoint.base_url.partition("/openai/")[0].removesuffix("/openai")
+    path = "/openai" if version[0].isdigit() else "/openai/v1"  # which takes preview and v1
+    return resource + path, "" if in_url else version
+
+
 class AzureModel(OpenAIModel):
     def _client(self, endpoint: Endpoint) -> openai.OpenAI:
-        options = sdk.client_options(openai, endpoint)
-        resource = options.pop("base_url").partition("/openai/")[0].removesuffix("/openai")
-        in_url = parse_qs(urlsplit(endpoint.url).query).get("api-version", [""])[0]
-        version = in_url or os.environ.get("OPENAI_API_VERSION") or _API_VERSION
-        return openai.AzureOpenAI(
-            azure_endpoint=resource, api_version=version, **_credentials(endpoint), **options
-        )
+        base_url, version = _route(endpoint)
+        options: Json = sdk.client_options(openai, endpoint) | {"base_url": base_url}
+        return _Client(api_version=version, **_credentials(endpoint), **options)
 
     def __call__(self, request: Request) -> Reply:
         with credential_errors(self._endpoint):

@@ -21,8 +21,13 @@ _WRITTEN_AS_TEXT = (("decimal", "Decimal"), ("uuid", "UUID"), ("pathlib", "PureP
 
 def keywords(function: Callable[..., Any]) -> dict[str, bool]:
     """The parameters after the prompt, and whether each is required."""
+    options: dict[str, Any] = {}
+    if sys.version_info >= (3, 14):  # it would evaluate names that only a type checker imports
+        import annotationlib
+
+        options["annotation_format"] = annotationlib.Format.STRING
     try:
-        signature = inspect.signature(function)
+        signature = inspect.signature(function, **options)
     except ValueError:  # some functions that are written in C have none
         return {}
     try:

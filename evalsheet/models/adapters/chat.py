@@ -4,6 +4,7 @@ import json
 import logging
 import re
 from contextlib import suppress
+from operator import itemgetter
 
 from evalsheet.models.adapters import wire
 from evalsheet.models.adapters.http import Poster
@@ -18,42 +19,39 @@ log = logging.getLogger("evalsheet")
 _CUT_PROMPT_SIZES = {size for power in range(11, 19) for size in (2**power, 2**power // 2 + 2)}
 
 
-def _file_part(file: Attachment) -> Json:
-    if file.is_image:
+def _file_part(file: Attachment, pdf_part: str) -> Json:
+    if file.is_image or pdf_part == "image_url":
         return {"type": "image_url", "image_url": {"url": wire.data_url(file)}}
     return {"type": "file", "file": wire.pdf_fields(file)}
 
 
-def _call_ids(message: Json) -> list[str]:
-    return [call["id"] for call in message["tool_calls"]]
-
-
-def messages(request: Request) -> list[Json]:
+def messages(request: Request, pdf_part: str = "file") -> list[Json]:
     sent = []
-    for turn, echo, ids in wire.with_call_ids(request.messages, _call_ids):
+    for turn, echo, ids in wire.with_call_ids(request.messages, itemgetter("tool_calls")):
         message: Json = {"role": turn.role, "content": turn.text}
         if turn.role == "tool":
             message["tool_call_id"] = ids[0]
-        elif echo:
-            message |= echo
-        elif turn.tool_calls:
-            calls = ({"name": c.name, "arguments": wire.arguments_text(c)} for c in turn.tool_calls)
-            message["tool_calls"] = [
-                {"id": call_id, "type": "function", "function": call}
-                for call_id, call in zip(ids, calls, strict=True)
-            ]
+        elif echo or turn.tool_calls:
+            ours = (
+                {"id": call_id, "function": {"name": call.name, "arguments": call.arguments}}
+                for call_id, call in zip(ids, turn.tool_calls, strict=True)
+            )
+            message |= echo or {"tool_calls": list(ours)}
+            for call in message["tool_calls"]:
+                call["type"], function = call.get("type") or "function", call["function"]
+                function["arguments"] = wire.arguments_text(function.get("arguments"))
         elif files := wire.attached(turn):
             text = [{"type": "text", "text": turn.text}] if turn.text.strip() else []
-            message["content"] = [*map(_file_part, files), *text]
+            message["content"] = [*(_file_part(file, pdf_part) for file in files), *text]
         sent.append(message)
     return sent
 
 
-def body(model: str, request: Request) -> Json:
+def body(endpoint: Endpoint, request: Request) -> Json:
     """The least that will do, since some servers refuse a field that they do not know."""
     sent: Json = {
-        "model": model,
-        "messages": messages(request),
+        "model": endpoint.model,
+        "messages": messages(request, endpoint.provider.pdf_part),
         **wire.options(request),  # max_tokens too: Ollama silently ignores max_completion_tokens
     }
     if request.rename_limit:
@@ -94,10 +92,10 @@ def parse(data: Json) -> Reply:
         ending,
         usage,
         aside=message.get("reasoning") or message.get("reasoning_content") or "",
-        tool_calls=[(c["function"]["name"], c["function"].get("arguments", "")) for c in calls],
+        tool_calls=[(c["function"]["name"], c["function"].get("arguments")) for c in calls],
         served=data.get("model"),
         # All of it, since each provider keeps its signature or reasoning under another key.
-        echo=calls and all(call.get("id") for call in calls) and message,
+        echo=calls and message,
     )
 
 
@@ -119,7 +117,7 @@ class ChatModel:
         raise CallFailed(failure.message, kind, failure.wait, usage_of(data, _usage))
 
     def __call__(self, request: Request) -> Reply:
-        content, headers = self._post(json.dumps(body(self._endpoint.model, request)))
+        content, headers = self._post(json.dumps(body(self._endpoint, request)))
         reply = decode(self._endpoint, content, self._parse)
         provider = self._endpoint.provider
         if provider.context_env and reply.usage and reply.usage.input in _CUT_PROMPT_SIZES:

@@ -34,9 +34,11 @@ class BedrockModel(_OnCloud):
                 raise InputError("This anthropic package takes no Bedrock API key. Upgrade it.")
             options["api_key"] = key
         try:
-            return anthropic.AnthropicBedrock(**options)
+            made = anthropic.AnthropicBedrock(**options)
         except ValueError:
             raise InputError(f"{endpoint.name} needs a region. Set AWS_REGION.") from None
+        made.api_key = key or None  # the SDK takes an empty variable for a key, and never signs
+        return made
 
 
 class VertexModel(_OnCloud):

@@ -88,6 +88,7 @@ def main() -> None:
     if moved:
         follow_move(*map(Path, moved))
     touches: set[object] = set()
+    imports.is_users_file("")  # its first call reads a file, which would call the hook from inside
     sys.addaudithook(lambda event, arguments: imports.note_touch(touches, event, arguments))
     sys.argv = [str(file)]
     imported: set[object] = {str(file)}

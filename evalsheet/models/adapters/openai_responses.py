@@ -6,6 +6,7 @@ import openai
 
 from evalsheet.models.adapters import sdk, wire
 from evalsheet.models.endpoint import Endpoint
+from evalsheet.models.failures import never_fits
 from evalsheet.models.replies import (
     ending_of,
     make_reply,
@@ -25,20 +26,22 @@ def _file_part(file: Attachment) -> Json:
     return {"type": "input_file", **wire.pdf_fields(file)}
 
 
-def _call_ids(items: list[Json]) -> list[str]:
-    return [item["call_id"] for item in items if item["type"] == "function_call"]
+def _calls(items: list[Json]) -> list[Json]:
+    return [item for item in items if item["type"] == "function_call"]
 
 
 def _items(turns: Sequence[Message]) -> Iterator[Json]:
-    for turn, echo, ids in wire.with_call_ids(turns, _call_ids):
+    for turn, echo, ids in wire.with_call_ids(turns, _calls, "call_id"):
         if turn.role == "tool":
             yield {"type": "function_call_output", "call_id": ids[0], "output": turn.text}
         elif turn.tool_calls and echo:
+            for item in _calls(echo):
+                item["arguments"] = wire.arguments_text(item.get("arguments"))
             yield from echo
         elif turn.tool_calls:
             yield from [{"role": turn.role, "content": turn.text}] if turn.text else ()
             for call_id, call in zip(ids, turn.tool_calls, strict=True):
-                named = {"name": call.name, "arguments": wire.arguments_text(call)}
+                named = {"name": call.name, "arguments": wire.arguments_text(call.arguments)}
                 yield {"type": "function_call", "call_id": call_id, **named}
         elif files := wire.attached(turn):
             text = [{"type": "input_text", "text": turn.text}] if turn.text.strip() else []
@@ -49,8 +52,8 @@ def _items(turns: Sequence[Message]) -> Iterator[Json]:
 
 def _echo(items: list[Json]) -> object:
     """Tool calls go back with their reasoning. Of an answer, only its phase has to."""
-    if calls := [item for item in items if item["type"] == "function_call"]:
-        return all("call_id" in call for call in calls) and items
+    if _calls(items):
+        return items
     phases = [item["phase"] for item in items if item.get("phase")]
     return phases and {"phase": phases[-1]}
 
@@ -83,9 +86,9 @@ def _ending(data: Json, usage: Usage | None, declined: bool) -> Ending:
     status, error = str(data.get("status") or "completed"), data.get("error") or {}
     why = (data.get("incomplete_details") or {}).get("reason")
     if error and error.get("code") != "content_filter":
+        said = f"an error: {error.get('message') or error.get('code')}"
         passing = error.get("code") in ("server_error", "rate_limit_exceeded")
-        detail = error.get("message") or error.get("code")
-        raise unfinished(f"an error: {detail}", usage, "busy" if passing else "spoilt")
+        raise unfinished(said, usage, "busy" if passing and not never_fits(said) else "spoilt")
     ending = ending_of(why or error.get("code") or status, usage, declined=declined)
     if ending in ("complete", "declined") and status.lower() != "completed":
         raise unfinished(status, usage)
@@ -103,13 +106,12 @@ def parse(data: Json) -> Reply:
     ending = _ending(data, usage, declined)
     if ending == "complete" and not isinstance(data["output"], list):
         raise ValueError
-    calls = [item for item in items if item["type"] == "function_call"]
     return make_reply(
         "".join(part.get("text") or part.get("refusal") or "" for part in answer),
         ending,
         usage,
         aside="".join(part.get("text", "") for part in commentary),
-        tool_calls=[(call["name"], call["arguments"]) for call in calls],
+        tool_calls=[(call["name"], call.get("arguments")) for call in _calls(items)],
         served=data.get("model"),
         echo=_echo(items),
     )

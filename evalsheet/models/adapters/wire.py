@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from evalsheet import params
+from evalsheet.models.replies import is_no_arguments
 from evalsheet.models.schemas import fits_strict_mode
-from evalsheet.types import Attachment, Json, Message, Request, ToolCall
+from evalsheet.types import Attachment, Json, Message, Request
 
 
 def options(request: Request) -> Json:
@@ -45,23 +46,30 @@ def pdf_fields(file: Attachment) -> Json:
     return {"filename": "document.pdf", "file_data": data_url(file)}
 
 
-def arguments_text(call: ToolCall) -> str:
-    return call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments)
+def arguments_text(given: object) -> str:
+    if is_no_arguments(given):
+        return "{}"
+    return given if isinstance(given, str) else json.dumps(given)
 
 
 def with_call_ids(
-    turns: Sequence[Message], ids_in: Callable[[Any], list[str]]
+    turns: Sequence[Message], calls_in: Callable[[Any], list[Json]], key: str = "id"
 ) -> Iterator[tuple[Message, Any, list[str]]]:
     """Each turn with its echo, and the ids of the calls that it makes or of the one it answers.
 
-    A reply from a recording or an older cache has no echo, so its calls get ids of ours.
+    A call gets an id of ours if the server gave it none of its own, or if it has no echo, as
+    from a recording. The id is written into the echo, so that a signature beside it goes back.
     """
     unanswered: list[str] = []
     for position, turn in enumerate(turns):
         echo = json.loads(turn.echo) if turn.echo else None
         if turn.role == "tool":
             yield turn, None, [unanswered.pop(0)]
-        else:
-            ours = [f"c{position:04}{number:04}" for number in range(len(turn.tool_calls))]
-            unanswered = ids_in(echo) if echo and ours else ours
-            yield turn, echo, list(unanswered)
+            continue
+        unanswered = []
+        calls = calls_in(echo) if echo and turn.tool_calls else [{} for _ in turn.tool_calls]
+        for number, call in enumerate(calls):
+            if not call.get(key) or call[key] in unanswered:
+                call[key] = f"c{position:04}{number:04}"
+            unanswered.append(call[key])
+        yield turn, echo, list(unanswered)
