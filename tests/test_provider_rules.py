@@ -192,7 +192,7 @@ def test_ollama_may_not_cut_a_text_to_embed_it(suite, server):
         return Raw({"embeddings": [[1, 0]], "prompt_eval_count": 5})
 
     server.answer = ollama
-    suite.sheet("a,x,yes,similar,,yes indeed", f"b,x,yes,similar,,{'yes ' * 9}and no")
+    suite.sheet("a,x,yes >= 0.8,similar,,yes indeed", f"b,x,yes >= 0.8,similar,,{'yes ' * 9}and no")
     suite("run", "--embedder", "ollama:e", "--embedder-base-url", server.url, code=3)
     assert suite.statuses() == {"a": "pass", "b": "error"}
     assert "exceeds the context length" in suite.results()["b"]["reason"]

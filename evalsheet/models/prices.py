@@ -133,8 +133,8 @@ class Prices:
     @property
     def plain(self) -> list[float]:
         """USD for a million tokens, in and out, of a short request at the standard tier."""
-        rates = self.table(_STANDARD, 0) or {}
-        return [round(rates[name], 6) for name in ("input", "output")]
+        samples = Usage(1000, 0), Usage(0, 1000)  # a baseline's tier factors are against these
+        return [round(1000 * (self._cost(usage, _STANDARD, {}) or 0), 6) for usage in samples]
 
     def _rates(self, tier: Tier, size: int) -> Rates | None:
         """The table's, and where it is silent, by the provider's rules for all of its models."""
@@ -157,7 +157,7 @@ class Prices:
         size = max(usage.input, usage.cache_read + written)
         counts = dict(zip(_CACHE_RATES, (usage.cache_read, written - long, long), strict=True))
         counts |= {"input": size - usage.cache_read - written, "output": usage.output}
-        rates = self._rates(tier | self.always, size)
+        rates = self._rates(tier, size)
         if not rates or any(count and name not in rates for name, count in counts.items()):
             return None
         tokens = math.fsum(count * rates[name] for name, count in counts.items() if count)
@@ -165,7 +165,7 @@ class Prices:
 
     def _served(self, request: Request, usage: Usage, without: Tier = _STANDARD) -> float | None:
         params = _params(request)
-        return self._cost(usage, _tier(params, dict(usage.tier)) - without, params)
+        return self._cost(usage, (_tier(params, dict(usage.tier)) | self.always) - without, params)
 
     def _or_warn(self, cost: float | None, request: Request, usage: Usage) -> float | None:
         if cost is None:
