@@ -3,7 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXAMPLE := examples/knowledge_assistant
 FLOORS := .venv/floors
-FLOOR_TESTS := providers network batch cluster checks patterns schema
+FLOOR_TESTS := $(addprefix models/test_,providers network batch cluster prices provider_rules) \
+	$(addprefix checks/test_,checks patterns schema)
 
 .PHONY: run test test-floors lint bench
 
@@ -14,7 +15,7 @@ test: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses auto --dist loadfile
 
 test-floors: $(FLOORS)/installed
-	$(FLOORS)/bin/python -m pytest --numprocesses auto $(FLOOR_TESTS:%=tests/test_%.py)
+	$(FLOORS)/bin/python -m pytest --numprocesses auto $(FLOOR_TESTS:%=tests/%.py)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evalsheet import passes
-from evalsheet.environment import imports_from
+from evalsheet.usercode.environment import imports_from
 
 ROOT = Path(__file__).resolve().parents[1]
 

@@ -10,13 +10,13 @@ import random
 from collections.abc import Sequence
 from dataclasses import replace
 
+from evalsheet.core.records import Check
+from evalsheet.core.snapshots import Baseline, Entry, Results, Test, Version
+from evalsheet.core.stats import Counts
 from evalsheet.gate.decide import decide
 from evalsheet.gate.evidence import Draw, gather, make_records
 from evalsheet.gate.pairing import Pairing
 from evalsheet.settings import Settings
-from evalsheet.snapshots import Baseline, Entry, Results, Test, Version
-from evalsheet.stats import Counts
-from evalsheet.types import Check
 
 # How many cases passed none, one, two … of their samples.
 NOISE = {

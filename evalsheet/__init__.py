@@ -15,12 +15,7 @@ if TYPE_CHECKING:
     from evalsheet.checks.registry import Context, check
     from evalsheet.cli.regress import regress_command
     from evalsheet.cli.run import run_command
-    from evalsheet.errors import InputError, NoVerdict
-    from evalsheet.gate.decide import decide
-    from evalsheet.gate.decision import Decision
-    from evalsheet.gate.steps import Gate
-    from evalsheet.suite.running import Suite
-    from evalsheet.types import (
+    from evalsheet.core.records import (
         Attempt,
         Case,
         Check,
@@ -33,6 +28,11 @@ if TYPE_CHECKING:
         ToolCall,
         Verdict,
     )
+    from evalsheet.errors import InputError, NoVerdict
+    from evalsheet.gate.decide import decide
+    from evalsheet.gate.decision import Decision
+    from evalsheet.gate.steps import Gate
+    from evalsheet.runs.suite import Suite
 
 __all__ = [
     "Attempt",
@@ -72,8 +72,8 @@ _HOMES = {
     "gate.decide": ("decide",),
     "gate.decision": ("Decision",),
     "gate.steps": ("Gate",),
-    "suite.running": ("Suite",),
-    "types": (
+    "runs.suite": ("Suite",),
+    "core.records": (
         "Attempt",
         "Case",
         "Check",

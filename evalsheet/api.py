@@ -7,15 +7,14 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
-from evalsheet import hints
+from evalsheet.core import hints
+from evalsheet.core.records import Json, Run
+from evalsheet.core.text import digest
 from evalsheet.errors import InputError
+from evalsheet.runs.look_ahead import estimate
+from evalsheet.runs.setup import Setup, set_up
+from evalsheet.runs.suite import Suite, starter_run
 from evalsheet.settings import OF_A_RUN, OF_THE_GATE, OPTIONS, merge
-from evalsheet.suite.estimate import estimate
-from evalsheet.suite.running import Suite
-from evalsheet.suite.scripts import starter_run
-from evalsheet.suite.setup import Setup, set_up
-from evalsheet.text import digest
-from evalsheet.types import Json, Run
 
 if TYPE_CHECKING:
     from evalsheet.gate.decision import Decision
@@ -85,8 +84,8 @@ def run(folder: str | Path = ".", **settings: object) -> Run:
         raise InputError("dry_run gives no results. Use `evalsheet run --dry-run --json`.")
     hints.start_again(folder, flags)
     if callable(function := flags.get("model")):
-        from evalsheet.callables import Inspected
-        from evalsheet.suite.callable_runs import run_callable
+        from evalsheet.runs.callable_runs import run_callable
+        from evalsheet.usercode.callables import Inspected
 
         made = run_callable(folder, Inspected(function, sys._getframe(1).f_globals), flags)
     else:
@@ -105,7 +104,7 @@ def regress(folder: str | Path = ".", **rules: object) -> "Decision":
     Raises InputError if the results are stale or not those of this process's last `run`, there is
     no baseline or a rule is wrong. Raises NoVerdict if `confirm` could not ask a case again.
     """
-    from evalsheet.gating import gate_last_run  # a run does not pay for importing the gate
+    from evalsheet.tools.regress import gate_last_run  # a run does not pay for importing the gate
 
     if isinstance(folder, Run):
         raise InputError("evalsheet.regress() takes the suite's folder, and not a Run.")

@@ -9,11 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-from evalsheet import params
+from evalsheet.core import params
+from evalsheet.core.files import read_text
+from evalsheet.core.records import Json
+from evalsheet.core.text import clip, suggest
 from evalsheet.errors import InputError
-from evalsheet.files import read_text
-from evalsheet.text import clip, suggest
-from evalsheet.types import Json
 
 FILE = "evalsheet.toml"
 

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from evalsheet.checks.labelling import QUESTION
+from evalsheet.checks.marks import QUESTION
 from evalsheet.checks.patterns import last_group
 from evalsheet.checks.registry import BUILT_IN, Ungradable
 from evalsheet.checks.structure import select_field
 from evalsheet.checks.words import label_in
-from evalsheet.labels import bare_label
-from evalsheet.text import nfc
-from evalsheet.types import Outcome, Run
+from evalsheet.core.labels import bare_label
+from evalsheet.core.records import Outcome, Run
+from evalsheet.core.text import nfc
 
 
 def _said(actual: str, field: str, extract: str) -> str:

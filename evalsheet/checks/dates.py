@@ -11,8 +11,8 @@ from itertools import islice
 from evalsheet.checks.marks import BOLD, CONCLUDING, LEAD, SETTLE, Mark, flagged, marks_in
 from evalsheet.checks.readings import as_shown
 from evalsheet.checks.registry import Context, Traits, Ungradable, built_in
-from evalsheet.text import clip, quoted
-from evalsheet.types import Verdict
+from evalsheet.core.records import Verdict
+from evalsheet.core.text import clip, quoted
 
 # Without accents, in English, German, French, Spanish, Portuguese, Italian and Dutch.
 _MONTH_NAMES = (

@@ -4,16 +4,15 @@ import logging
 import re
 from collections.abc import Collection, Iterable, Iterator
 
+from evalsheet.checks.judge import RUBRIC, fenced
 from evalsheet.checks.loading import traits_of
 from evalsheet.checks.readings import is_blank
 from evalsheet.checks.registry import Registry, Traits, Ungradable
 from evalsheet.checks.structure import select_field
-from evalsheet.judge.prompt import fenced
-from evalsheet.judge.rubric import RUBRIC
-from evalsheet.sheets.cases import is_reserved
-from evalsheet.sheets.table import Table
-from evalsheet.text import as_name, listed, quoted, suggest
-from evalsheet.types import FILES, Case, Check
+from evalsheet.core.records import FILES, Case, Check
+from evalsheet.core.text import as_name, listed, quoted, suggest
+from evalsheet.sheet.cases import is_reserved
+from evalsheet.sheet.table import Table
 
 log = logging.getLogger("evalsheet")
 _NAME = re.compile(r"(?<!\{)\{([^{}\n]{1,200})\}")

@@ -7,20 +7,21 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 
-from evalsheet import environment, limits
 from evalsheet.checks.evidence import for_the_judge
 from evalsheet.checks.loading import kind_of, load_registry, read_check, traits_of
 from evalsheet.checks.patterns import last_group
 from evalsheet.checks.readings import folded, other_readings, strings_in
-from evalsheet.checks.reasons import explain
 from evalsheet.checks.registry import Context, Registry, Traits, Ungradable
 from evalsheet.checks.structure import select_field
+from evalsheet.checks.wording import explain
+from evalsheet.core import limits
+from evalsheet.core.records import Case, Check, Json, Outcome, Reply, Verdict, deciding
+from evalsheet.core.secrets import HIDDEN_IN_REPLY, redact
+from evalsheet.core.text import as_name, clip, listed, nfc, quoted, storable
 from evalsheet.errors import InputError, NoVerdict
-from evalsheet.imports import noting_touches
-from evalsheet.secrets import HIDDEN_IN_REPLY, redact
-from evalsheet.sheets.cases import BadCheck
-from evalsheet.text import as_name, clip, listed, nfc, quoted, storable
-from evalsheet.types import Case, Check, Json, Outcome, Reply, Verdict, deciding
+from evalsheet.sheet.cases import BadCheck
+from evalsheet.usercode import environment
+from evalsheet.usercode.tracing import noting_touches
 
 # The prompt's name, the output and the rubric in; the score and the reason out.
 AskJudge = Callable[[str, str, str], tuple[int, str]]

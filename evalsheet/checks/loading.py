@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
-from evalsheet.checks import dates, items, number, paid, retrieval, schema, structure, tools, words
+from evalsheet.checks import dates, number, paid, retrieval, schema, structure, tools, words
 from evalsheet.checks.patterns import matches_anything, pattern, require_a_possible_match
 from evalsheet.checks.registry import (
     BUILT_IN,
@@ -20,17 +20,17 @@ from evalsheet.checks.registry import (
     Traits,
     collecting,
 )
+from evalsheet.core.files import read_text, shown
+from evalsheet.core.records import REVIEW, Check
+from evalsheet.core.starter import STARTER, edited_scripts_run
+from evalsheet.core.text import as_name, nfc, quoted, suggest
 from evalsheet.errors import InputError
-from evalsheet.files import read_text, shown
-from evalsheet.imports import Touch, noting_touches
-from evalsheet.sheets.cases import BadCheck
-from evalsheet.starter import STARTER, edited_scripts_run
-from evalsheet.text import as_name, nfc, quoted, suggest
-from evalsheet.types import REVIEW, Check
+from evalsheet.sheet.cases import BadCheck
+from evalsheet.usercode.tracing import Touch, noting_touches
 
 log = logging.getLogger("evalsheet")
 _FAMILIES_BY_COST = [
-    m.__name__ for m in (words, items, number, dates, structure, retrieval, tools, schema, paid)
+    m.__name__ for m in (words, number, dates, structure, retrieval, tools, schema, paid)
 ]
 # Suites hold their own copies of the starter's checks, so the traits of those are declared here.
 _STARTER_TRAITS = {
@@ -160,7 +160,7 @@ def _doubt(traits: Traits, expected: str, negated: bool) -> str:
         return f"matches anything, so it {effect}. Narrow it."
     if traits.compares == "pattern" and negated and re.fullmatch("/[^/]+/", expected):
         return "forbids that text only between two slashes. If they are JavaScript's, drop them."
-    if traits.compares == "items" and items.looks_like_another_list(expected):
+    if traits.compares == "items" and words.looks_like_another_list(expected):
         return "is split only at |, and its quotes and brackets count. Write refund|return."
     if traits.compares == "part" and negated and re.search(r"\w\|\w", expected):
         return "forbids only that whole text. For several, use not_contains_any."

@@ -10,8 +10,8 @@ from decimal import MAX_EMAX, MAX_PREC, Decimal, localcontext
 from evalsheet.checks.marks import BOLD, BOX, CONCLUDING, LEAD, SETTLE, Mark, flagged, marks_in
 from evalsheet.checks.numerals import Numeral, numerals_in, plain_text, stated, value_of
 from evalsheet.checks.registry import Context, Traits, Ungradable, built_in
-from evalsheet.text import clip, quoted
-from evalsheet.types import Verdict
+from evalsheet.core.records import Verdict
+from evalsheet.core.text import clip, quoted
 
 _LONGEST_SENTENCE = 400  # characters
 _SENTENCE_END = re.compile(r"\n|[.!?](?<!\bapprox\.)(?<!\bRs\.)\)? |[。！？]")

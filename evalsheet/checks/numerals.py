@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from evalsheet.checks.marks import FLAGS, MOST
 from evalsheet.checks.readings import UNSPACED
-from evalsheet.text import storable
+from evalsheet.core.text import storable
 
 _THIN = "\u202f"  # stands for every space that does not break
 _FACTORIAL = "\u01c3"  # stands for a ! inside mathematics. Anywhere else, it is an exclamation

@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 
 from evalsheet.checks.registry import Context, Traits, built_in
-from evalsheet.text import quoted
-from evalsheet.types import Verdict
+from evalsheet.core.records import Verdict
+from evalsheet.core.text import quoted
 
 _PAID = Traits(metric=True, inherited=False)
 _BAR = re.compile(r"(.*\S)\s*(?:>=|≥)\s*(\d*[.,]?\d+)", re.DOTALL)

@@ -8,7 +8,7 @@ import re
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from evalsheet import limits
+from evalsheet.core import limits
 
 if TYPE_CHECKING:
     import regex

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 
-from evalsheet.checks.labelling import marked_labels, whole_label
+from evalsheet.checks.marks import marked_labels, whole_label
 from evalsheet.checks.patterns import pattern
 from evalsheet.checks.registry import Traits
-from evalsheet.labels import bare_label
-from evalsheet.text import nfc, parse_json, storable
+from evalsheet.core.labels import bare_label
+from evalsheet.core.text import nfc, parse_json, storable
 
 # Scripts with no spaces between words: Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese.
 UNSPACED = (

@@ -12,10 +12,10 @@ from types import FrameType, ModuleType
 from typing import Any, Literal, TypeVar
 from weakref import WeakKeyDictionary
 
+from evalsheet.core.records import Json, Verdict
+from evalsheet.core.text import as_name
 from evalsheet.errors import NoVerdict
-from evalsheet.imports import Touch
-from evalsheet.text import as_name
-from evalsheet.types import Json, Verdict
+from evalsheet.usercode.tracing import Touch
 
 
 def _no_judge(rubric: str) -> tuple[int, str]:

@@ -4,8 +4,8 @@ import re
 
 from evalsheet.checks.registry import Context, Traits, Ungradable, built_in
 from evalsheet.checks.structure import reply_json
-from evalsheet.text import listed, nfc
-from evalsheet.types import Json, Verdict
+from evalsheet.core.records import Json, Verdict
+from evalsheet.core.text import listed, nfc
 
 
 def _ids(reply: str, key: str) -> list[str]:

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from evalsheet.checks.registry import Context, Traits, Ungradable, built_in
-from evalsheet.text import (
+from evalsheet.core.records import Verdict
+from evalsheet.core.text import (
     RepeatedKey,
     Written,
     clip,
@@ -16,7 +17,6 @@ from evalsheet.text import (
     parse_json,
     quoted,
 )
-from evalsheet.types import Verdict
 
 FIELD = re.compile(r"[^.\[\]]+|\[\d+\]")
 

@@ -8,8 +8,8 @@ from typing import Any
 from evalsheet.checks.registry import Context, Traits, Ungradable, built_in
 from evalsheet.checks.schema import argument_error
 from evalsheet.checks.structure import difference, expected_json, reply_json
-from evalsheet.text import clip, listed, one_value_a_key, parse_json, quoted, suggest
-from evalsheet.types import Json, Verdict
+from evalsheet.core.records import Json, Verdict
+from evalsheet.core.text import clip, listed, one_value_a_key, parse_json, quoted, suggest
 
 ANY = "any"
 _NAME = r"[\w.:/-]+"

@@ -6,16 +6,15 @@ With --embedder, so is `similar`.
 
 import argparse
 
-from evalsheet.audit.auditing import Audit
-from evalsheet.calibration.asking import Asker, judge_settings
+from evalsheet.checks.judge import has_a_score
 from evalsheet.cli import exits, flags, terminal
 from evalsheet.cli.calibrate import JUDGE_FLAGS
-from evalsheet.judge.rubric import is_readable
 from evalsheet.models.calls import Calls
 from evalsheet.models.endpoint import embedder_endpoint
-from evalsheet.reports.audit import audit_lines
-from evalsheet.reports.calibration import judge_spend_line
-from evalsheet.suite.embedder import Embedder
+from evalsheet.runs.plan import Embedder
+from evalsheet.tools.audit.auditing import Audit, audit_lines
+from evalsheet.tools.calibrate.asking import Asker, judge_settings
+from evalsheet.tools.calibrate.measure import judge_spend_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +35,7 @@ def execute(arguments: argparse.Namespace) -> int:
     folder, given, spend = arguments.suite.resolve(), flags.given(arguments), {}
     with terminal.users_output_aside(), Calls(folder, judge_settings(folder, given)) as calls:
         # Those in evalsheet.toml are for runs: an audit is free unless a flag asks.
-        asker = Asker(calls, is_readable) if "judge" in given else None
+        asker = Asker(calls, has_a_score) if "judge" in given else None
         audit = Audit(folder, given, _embedder(calls) if "embedder" in given else None)
         if asker:
             with terminal.progress(len(audit.for_judge)) as asker.on_answer:

@@ -9,21 +9,19 @@ import logging
 import shlex
 from pathlib import Path
 
-from evalsheet import hints
-from evalsheet.calibration.asking import Asker, judge_settings
-from evalsheet.calibration.labels import FILE, read_labels
-from evalsheet.calibration.measure import measure
-from evalsheet.calibration.sample import write_sample
+from evalsheet.checks.judge import has_a_choice, has_a_score
 from evalsheet.cli import exits, flags, terminal
+from evalsheet.core import hints
+from evalsheet.core.files import shown
+from evalsheet.core.records import Json
+from evalsheet.core.text import count
 from evalsheet.errors import InputError, NoVerdict
-from evalsheet.files import shown
-from evalsheet.judge import pairwise, rubric
 from evalsheet.models.calls import Calls
-from evalsheet.reports.calibration import calibration_lines, judge_spend_line
 from evalsheet.settings import Settings
 from evalsheet.store import calibrations
-from evalsheet.text import count
-from evalsheet.types import Json
+from evalsheet.tools.calibrate.asking import Asker, judge_settings
+from evalsheet.tools.calibrate.labels import FILE, read_labels, write_sample
+from evalsheet.tools.calibrate.measure import calibration_lines, judge_spend_line, measure
 
 log = logging.getLogger("evalsheet")
 JUDGE_FLAGS = (flags.JUDGE, {"The judge": ("base_url", "api_key_env")}, flags.CALLS)
@@ -94,7 +92,7 @@ def execute(arguments: argparse.Namespace) -> int:
     calibrations.read_calibrations(folder)  # a damaged file is found before anything is paid for
     pairs = labels.kind == "pairwise"
     with Calls(folder, settings) as calls:
-        asker = Asker(calls, pairwise.is_readable if pairs else rubric.is_readable)
+        asker = Asker(calls, has_a_choice if pairs else has_a_score)
         with terminal.progress(len(labels.rows) * (1 + pairs)) as asker.on_answer:
             found = measure(labels, asker, arguments.label_threshold)
     kept = _keep(folder, found, asker)

@@ -5,22 +5,21 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from evalsheet import hints
 from evalsheet.checks.evidence import unseen_columns
 from evalsheet.cli import exits, flags, terminal
+from evalsheet.core import hints
+from evalsheet.core.files import shown
+from evalsheet.core.text import count, quoted
 from evalsheet.errors import InputError
-from evalsheet.files import shown
 from evalsheet.models.providers import parse_spec
+from evalsheet.runs.inputs import damage_since
+from evalsheet.runs.setup import set_up
 from evalsheet.settings import Settings, merge, read_keys
-from evalsheet.sheets.cases import REQUIRED, CaseReader, find_sheet, require_columns
-from evalsheet.sheets.damage import Damage
-from evalsheet.sheets.table import read_table
-from evalsheet.sheets.unprotected import find_unprotected
-from evalsheet.sheets.writing import set_cells
+from evalsheet.sheet.cases import REQUIRED, CaseReader, find_sheet, require_columns
+from evalsheet.sheet.damage import Damage, find_unprotected
+from evalsheet.sheet.table import read_table
+from evalsheet.sheet.writing import set_cells
 from evalsheet.store.baseline import read_baseline
-from evalsheet.suite.inputs import damage_since
-from evalsheet.suite.setup import set_up
-from evalsheet.text import count, quoted
 
 _MOST_LINES = 50
 

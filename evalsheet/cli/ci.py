@@ -7,15 +7,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from evalsheet import hints
-from evalsheet.ci.changes import moved_to, why_run
-from evalsheet.ci.github import provider_variables
 from evalsheet.cli import exits, flags, regress, run, terminal
+from evalsheet.core import hints
+from evalsheet.core.files import shown
 from evalsheet.errors import InputError, NoVerdict
-from evalsheet.files import shown
-from evalsheet.gating import gate_last_run
-from evalsheet.reporting import write_report
-from evalsheet.verdict_files import VerdictFiles
+from evalsheet.tools.ci.changes import moved_to, why_run
+from evalsheet.tools.ci.workflow import provider_variables
+from evalsheet.tools.regress import VerdictFiles, gate_last_run
+from evalsheet.tools.report import write_report
 
 _RULES = ("against", "policy", "allow_new_failures", "confirm", "control")
 _FLAGS = {

@@ -5,16 +5,15 @@ Each side is a results folder, or a git commit that holds the suite's results.
 
 import argparse
 
-from evalsheet.calibration.asking import Asker, judge_settings
+from evalsheet.checks.judge import has_a_choice
 from evalsheet.cli import exits, flags, terminal
 from evalsheet.cli.calibrate import JUDGE_FLAGS
-from evalsheet.comparison import Comparison, read_side
 from evalsheet.errors import InputError
-from evalsheet.judge.pairwise import is_readable
 from evalsheet.models.calls import Calls
-from evalsheet.reports.calibration import judge_spend_line
-from evalsheet.reports.comparison import comparison_lines, preference_lines
 from evalsheet.store.calibrations import calibration_note
+from evalsheet.tools.calibrate.asking import Asker, judge_settings
+from evalsheet.tools.calibrate.measure import judge_spend_line
+from evalsheet.tools.compare import Comparison, comparison_lines, preference_lines, read_side
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +38,7 @@ def execute(arguments: argparse.Namespace) -> int:
     lines = list(comparison_lines(found))
     if arguments.pairwise:
         with Calls(folder, settings) as calls:
-            asker = Asker(calls, is_readable)
+            asker = Asker(calls, has_a_choice)
             with terminal.progress(2 * len(comparison.differing)) as asker.on_answer:
                 preferred = comparison.preferences(asker)
         preferred["calibration"] = calibration_note(folder, asker.name, "pairwise")

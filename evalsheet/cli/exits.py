@@ -12,10 +12,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from evalsheet import hints
 from evalsheet.cli import terminal
+from evalsheet.core import hints
+from evalsheet.core.secrets import redact
 from evalsheet.errors import InputError, NoVerdict
-from evalsheet.secrets import redact
 
 OK, BLOCKED, BAD_INPUT, NO_VERDICT, INTERRUPTED = 0, 1, 2, 3, 130
 OF_VERDICTS = {"GO": OK, "BLOCK": BLOCKED, "ERROR": NO_VERDICT}

@@ -5,11 +5,11 @@ import logging
 import sys
 
 from evalsheet.cli import exits, flags, terminal
+from evalsheet.core.text import nfc, quoted, suggest
 from evalsheet.errors import InputError
-from evalsheet.history import History
 from evalsheet.reports.chart import case_lines, score_lines
 from evalsheet.settings import merge, read_keys
-from evalsheet.text import nfc, quoted, suggest
+from evalsheet.tools.history import History
 
 log = logging.getLogger("evalsheet")
 

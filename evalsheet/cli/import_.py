@@ -7,22 +7,20 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from evalsheet import environment
 from evalsheet.checks.loading import load_registry, read_check
 from evalsheet.cli import exits, flags, terminal
+from evalsheet.core.files import shown
+from evalsheet.core.records import Check
+from evalsheet.core.starter import STARTER
+from evalsheet.core.text import as_name, count, nfc, quoted
 from evalsheet.errors import InputError
-from evalsheet.files import shown
-from evalsheet.importing.answers import Checks
-from evalsheet.importing.columns import Mapping
-from evalsheet.importing.convert import convert
-from evalsheet.importing.selection import Selection, Tally
-from evalsheet.importing.sources import read_source
-from evalsheet.sheets.cases import BadCheck, CheckReader
-from evalsheet.sheets.headerless import column_name
-from evalsheet.sheets.writing import write_sheet
-from evalsheet.starter import STARTER
-from evalsheet.text import as_name, count, nfc, quoted
-from evalsheet.types import Check
+from evalsheet.sheet.cases import BadCheck, CheckReader
+from evalsheet.sheet.csv_text import column_name
+from evalsheet.sheet.writing import write_sheet
+from evalsheet.tools.importing.convert import Checks, convert
+from evalsheet.tools.importing.selection import Mapping, Selection, Tally
+from evalsheet.tools.importing.sources import read_source
+from evalsheet.usercode import environment
 
 log = logging.getLogger("evalsheet")
 _COLUMNS = {

@@ -6,17 +6,17 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
-from evalsheet import git
-from evalsheet.ci.github import Workflow, plan_workflow
 from evalsheet.cli import exits, flags, terminal
-from evalsheet.cli.own_suite import SETTINGS, OwnSuite, plan_suite
+from evalsheet.core import git
+from evalsheet.core.files import shown, write_bytes, write_text
+from evalsheet.core.records import Json
+from evalsheet.core.starter import FILES, STARTER
+from evalsheet.core.text import listed
 from evalsheet.errors import InputError
-from evalsheet.files import shown, write_bytes, write_text
 from evalsheet.settings import FILE, OPTIONS, flag, merge, read_keys
-from evalsheet.starter import FILES, STARTER
 from evalsheet.store.baseline import FILE as BASELINE
-from evalsheet.text import listed
-from evalsheet.types import Json
+from evalsheet.tools.ci.workflow import Workflow, plan_workflow
+from evalsheet.tools.init import SETTINGS, OwnSuite, plan_suite
 
 _IGNORED = ".env\n.evalsheet/\nresults/report.html\nreview.csv\n__pycache__/\n"
 _LISTS = (".gitignore", ".gitattributes", ".env.template")  # a project may have these already

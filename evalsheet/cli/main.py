@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from evalsheet.cli.exits import conclude
-from evalsheet.starter import edited_scripts_run
+from evalsheet.core.starter import edited_scripts_run
 
 # Each name is a module here. `import` is a keyword, so its module is `import_`.
 _GROUPS = {

@@ -9,22 +9,20 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from evalsheet.cli import exits, flags, terminal
-from evalsheet.files import shown, state_folder
-from evalsheet.matrix.combinations import combinations_of
-from evalsheet.matrix.ranking import Entrant, ranked
-from evalsheet.matrix.running import all_validated, run_all
+from evalsheet.core.files import shown, state_folder
+from evalsheet.core.records import Run
 from evalsheet.models.spend import added_up
 from evalsheet.reports.figures import spend_line
 from evalsheet.reports.html import Origin
-from evalsheet.reports.matrix import conclusions, entrant_json, table_lines
-from evalsheet.reports.matrix_page import matrix_page
-from evalsheet.reports.run_summary import error_lines, estimate_line
+from evalsheet.reports.terminal import error_lines, estimate_line
+from evalsheet.runs.inputs import DEFAULT_PROMPT
+from evalsheet.runs.look_ahead import estimate
+from evalsheet.runs.setup import Setup
 from evalsheet.settings import merge, read_keys
 from evalsheet.store.outputs import in_results
-from evalsheet.suite.estimate import estimate
-from evalsheet.suite.inputs import DEFAULT_PROMPT
-from evalsheet.suite.setup import Setup
-from evalsheet.types import Run
+from evalsheet.tools.matrix.page import matrix_page
+from evalsheet.tools.matrix.ranking import Entrant, conclusions, entrant_json, ranked, table_lines
+from evalsheet.tools.matrix.running import all_validated, combinations_of, run_all
 
 _PAGE = "matrix.html"
 _AXES = {

@@ -9,9 +9,9 @@ from typing import NoReturn
 from evalsheet.cli import exits, flags, terminal
 from evalsheet.gate.decision import Decision
 from evalsheet.gate.steps import Gate
-from evalsheet.gating import gate_last_run
-from evalsheet.reports.verdict import verdict_json
+from evalsheet.reports.terminal import verdict_json
 from evalsheet.settings import OF_THE_GATE
+from evalsheet.tools.regress import gate_last_run
 
 
 def add_arguments(parser: argparse.ArgumentParser, folder: Path = Path()) -> None:

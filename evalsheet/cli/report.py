@@ -3,9 +3,9 @@
 import argparse
 
 from evalsheet.cli import exits, flags, terminal
-from evalsheet.files import shown
-from evalsheet.reporting import write_report
+from evalsheet.core.files import shown
 from evalsheet.settings import OF_A_VERDICT
+from evalsheet.tools.report import write_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,10 +2,10 @@
 
 import argparse
 
-from evalsheet import hints
 from evalsheet.cli import exits, flags, terminal
-from evalsheet.files import shown
-from evalsheet.merging.resolving import Resolution, resolve
+from evalsheet.core import hints
+from evalsheet.core.files import shown
+from evalsheet.tools.resolve.resolving import Resolution, resolve
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

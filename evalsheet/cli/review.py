@@ -7,21 +7,20 @@ import argparse
 import shlex
 from pathlib import Path
 
-from evalsheet import environment, hints
 from evalsheet.cli import exits, flags, terminal
-from evalsheet.details import attempts_by_case
+from evalsheet.core import hints
+from evalsheet.core.files import shown
+from evalsheet.core.text import count
 from evalsheet.errors import InputError
-from evalsheet.files import shown
 from evalsheet.gate.freshness import fresh_inputs
-from evalsheet.reports.review import update_json, update_lines
-from evalsheet.review.applying import plan_update
-from evalsheet.review.items import items_of
-from evalsheet.review.marks import FILE, read_marks, write_review
+from evalsheet.runs.inputs import files_of
+from evalsheet.runs.requests import input_for_judge
 from evalsheet.settings import merge, read_keys
 from evalsheet.store.results import outputs_in, read_run
-from evalsheet.suite.inputs import files_of
-from evalsheet.suite.requests import input_for_judge
-from evalsheet.text import count
+from evalsheet.tools.review.applying import plan_update, update_json, update_lines
+from evalsheet.tools.review.marks import FILE, items_of, read_marks, write_review
+from evalsheet.tools.show import attempts_by_case
+from evalsheet.usercode import environment
 
 _OF_APPLY = {"as_seen": "--as-seen", "preview": "--dry-run", "file_encoding": "--encoding"}
 

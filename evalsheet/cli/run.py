@@ -7,16 +7,17 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
-from evalsheet import api, hints
+from evalsheet import api
 from evalsheet.cli import exits, flags, terminal
-from evalsheet.files import shown
-from evalsheet.reports.run_summary import estimate_line, run_lines, spend_lines
+from evalsheet.core import hints
+from evalsheet.core.files import shown
+from evalsheet.core.records import Run
+from evalsheet.core.stats import under
+from evalsheet.reports.terminal import estimate_line, run_lines, spend_lines
+from evalsheet.runs.setup import Setup
+from evalsheet.runs.suite import Suite
 from evalsheet.settings import OF_A_RUN
-from evalsheet.stats import under
 from evalsheet.store.results import RESULTS
-from evalsheet.suite.running import Suite
-from evalsheet.suite.setup import Setup
-from evalsheet.types import Run
 
 
 def add_arguments(parser: argparse.ArgumentParser, folder: Path = Path()) -> None:

@@ -4,15 +4,14 @@ import argparse
 from dataclasses import asdict
 
 from evalsheet.cli import exits, flags, terminal
-from evalsheet.details import attempts_by_case
+from evalsheet.core.files import shown
+from evalsheet.core.text import nfc, quoted, suggest
 from evalsheet.errors import InputError
-from evalsheet.files import shown
-from evalsheet.reports.case_details import case_lines
 from evalsheet.settings import merge, read_keys
 from evalsheet.store.baseline import read_baseline
 from evalsheet.store.journal import PARTIAL, Journal, attempt_json
 from evalsheet.store.results import read_run
-from evalsheet.text import nfc, quoted, suggest
+from evalsheet.tools.show import attempts_by_case, case_lines
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from typing import TextIO
 
-from evalsheet.secrets import redact
-from evalsheet.text import visible
+from evalsheet.core.secrets import redact
+from evalsheet.core.text import visible
 
 _COLOURS = {
     "bold red": (

@@ -3,17 +3,16 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from evalsheet.core.metrics import with_totals
+from evalsheet.core.records import PART, Json, Outcome
+from evalsheet.core.snapshots import Baseline, Branch, Entry, Snapshot, changed_grading
+from evalsheet.core.stats import Counts
+from evalsheet.core.text import digest, json_line, listed
 from evalsheet.gate.costs import costs_to_store, rise_to_store, with_own_tokens
 from evalsheet.gate.decision import Decision
 from evalsheet.gate.evidence import same_servers
 from evalsheet.gate.pairing import classify, find_renames, follow_renames, with_ids
-from evalsheet.metrics import with_totals
-from evalsheet.rules import PART
-from evalsheet.snapshots import Baseline, Branch, Entry, Snapshot, changed_grading
-from evalsheet.stats import Counts
 from evalsheet.store.baseline import entry_of, outcomes_json, rules_json, state_of
-from evalsheet.text import digest, json_line, listed
-from evalsheet.types import Json, Outcome
 
 Acceptances = Mapping[str, Sequence[Json]]
 # Among the parts of the setup.

@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from evalsheet.core.records import Costs, Json
+from evalsheet.core.snapshots import Baseline, Entry, Snapshot
+from evalsheet.core.text import count, dollars
 from evalsheet.gate.pairing import PAIRED, classify
 from evalsheet.models.prices import stated_price
 from evalsheet.models.providers import parse_spec
-from evalsheet.snapshots import Baseline, Entry, Snapshot
-from evalsheet.text import count, dollars
-from evalsheet.types import Costs, Json
 
 _LARGE_FACTOR = 1.25  # up or down, a verdict mentions it
 _UNKNOWN = (0, 0)  # with no id, they void a case's tokens on the shared line

@@ -6,18 +6,18 @@ one, write it here and list it in `decide`.
 
 from collections.abc import Iterable, Iterator
 
-from evalsheet import hints
+from evalsheet.core import hints
+from evalsheet.core.metrics import unmeasured
+from evalsheet.core.snapshots import Baseline, Results, Snapshot
+from evalsheet.core.stats import SIGNIFICANT, drop_p_value, under, weighted_score
+from evalsheet.core.text import clip, count, listed, suggest
 from evalsheet.errors import InputError
 from evalsheet.gate.decision import Decision
 from evalsheet.gate.evidence import Evidence, same_request
-from evalsheet.gate.expense import cost_notes, over_cost, over_p95, unknown_figures
+from evalsheet.gate.limits import cost_notes, over_cost, over_p95, unknown_figures
 from evalsheet.gate.notes import notes
 from evalsheet.gate.pairing import Pairing
-from evalsheet.metrics import unmeasured
 from evalsheet.settings import Settings, metric_bar
-from evalsheet.snapshots import Baseline, Results, Snapshot
-from evalsheet.stats import SIGNIFICANT, drop_p_value, under, weighted_score
-from evalsheet.text import clip, count, listed, suggest
 
 
 def decide(

@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from evalsheet.core.records import Json
+from evalsheet.core.snapshots import Baseline, Results, changed_grading
+from evalsheet.core.stats import Counts
 from evalsheet.gate.control import Pairs
 from evalsheet.gate.costs import CostChange, cost_change
 from evalsheet.gate.evidence import Evidence
 from evalsheet.gate.pairing import Pairing
 from evalsheet.settings import Settings
-from evalsheet.snapshots import Baseline, Results, changed_grading
-from evalsheet.stats import Counts
-from evalsheet.types import Json
 
 
 @dataclass(repr=False)

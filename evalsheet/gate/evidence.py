@@ -10,13 +10,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
+from evalsheet.core.records import Check
+from evalsheet.core.snapshots import Entry, Results, Snapshot, changed_grading
+from evalsheet.core.stats import Counts
 from evalsheet.gate import control, record
 from evalsheet.gate.pairing import Pairing, lost_checks, new_rules_failed
 from evalsheet.models.providers import parse_spec
 from evalsheet.settings import Settings
-from evalsheet.snapshots import Entry, Results, Snapshot, changed_grading
-from evalsheet.stats import Counts
-from evalsheet.types import Check
 
 _IN_QUESTION = {"worse": lost_checks, "gap": new_rules_failed}
 _SECOND_LOOK = -1  # the number of a sample that picks suspects, and so is no evidence against them

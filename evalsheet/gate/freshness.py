@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from evalsheet import environment
+from evalsheet.core.records import Fingerprints, Json, Run
 from evalsheet.errors import InputError, Problems
+from evalsheet.runs import fingerprints, watching
+from evalsheet.runs.inputs import Inputs, load_inputs
 from evalsheet.settings import Settings, merge
 from evalsheet.store.exchanges import without_strict
 from evalsheet.store.journal import Journal
-from evalsheet.suite import fingerprints, loaded, watching
-from evalsheet.suite.inputs import Inputs, load_inputs
-from evalsheet.types import Fingerprints, Json, Run
+from evalsheet.usercode import environment
 
 _OF_THE_RUN_ALONE = ("imported", "read", "watched")  # reading the suite does not give these
 
@@ -28,7 +28,7 @@ def _flat(stored: Mapping[str, object]) -> dict[str, object]:
 
 def _changed_files(inputs: Inputs, stored: Fingerprints, local: Json) -> Iterator[str]:
     """`local` has the files that only the checkout which made the run knows of."""
-    yield from loaded.changed(inputs.folder, stored, local)
+    yield from watching.changed_files(inputs.folder, stored, local)
     if "watched" in stored:
         now, then = watching.watched(inputs), local.get("watched")
         if then is not None:
@@ -73,7 +73,7 @@ def require_callable_fresh(folder: Path, rules: Settings, run: Run) -> list[str]
     """`fresh_inputs` has checked a callable's files. Gives a note if its code is not in any."""
     if not run.summary.get("in_memory"):
         return []
-    from evalsheet.suite.callable_runs import callable_of
+    from evalsheet.runs.callable_runs import callable_of
 
     name = run.summary["model"]
     if callable_of(folder, rules.out, run) or rules.update or rules.committed:

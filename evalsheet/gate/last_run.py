@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from evalsheet import hints
+from evalsheet.core import hints
+from evalsheet.core.records import Json, Run
 from evalsheet.errors import InputError
 from evalsheet.gate.freshness import stale
 from evalsheet.gate.reference import Reference, open_reference
@@ -13,7 +14,6 @@ from evalsheet.settings import Settings, merge, read_keys
 from evalsheet.store.journal import Journal
 from evalsheet.store.results import read_run
 from evalsheet.store.samples import LastGate
-from evalsheet.types import Json, Run
 
 
 @dataclass

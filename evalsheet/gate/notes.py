@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from evalsheet import hints
+from evalsheet.core import hints
+from evalsheet.core.text import listed
 from evalsheet.gate import record
 from evalsheet.gate.decision import Decision
 from evalsheet.gate.evidence import is_application, is_live
-from evalsheet.text import listed
 
 
 def _accept_on_main() -> str:

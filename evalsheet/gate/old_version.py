@@ -7,26 +7,23 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from evalsheet import git
+from evalsheet.core import git
+from evalsheet.core.records import Json
+from evalsheet.core.snapshots import Baseline, Results, Version
+from evalsheet.core.text import json_line
 from evalsheet.errors import InputError
 from evalsheet.gate.evidence import NoControl
 from evalsheet.gate.reference import Reference
 from evalsheet.models.calls import Calls
-from evalsheet.models.endpoint import model_endpoint
-from evalsheet.models.headers import shapes_reply
+from evalsheet.models.endpoint import model_endpoint, shapes_reply
 from evalsheet.models.providers import parse_spec, public_url
 from evalsheet.models.schemas import read_schema
-from evalsheet.models.tools import read_tools
+from evalsheet.runs.fingerprints import tracked_settings
+from evalsheet.runs.inputs import DEFAULT_PROMPT, Inputs, read_template, template_text
+from evalsheet.runs.plan import Plan, what_it_takes
+from evalsheet.runs.requests import Requests
 from evalsheet.settings import MODEL, OPTIONS, Settings, merge
-from evalsheet.snapshots import Baseline, Results, Version
-from evalsheet.suite.fingerprints import tracked_settings
-from evalsheet.suite.fit import what_it_takes
-from evalsheet.suite.inputs import DEFAULT_PROMPT, Inputs, read_template, template_text
-from evalsheet.suite.plan import Plan
-from evalsheet.suite.requests import Requests
-from evalsheet.template import Template
-from evalsheet.text import json_line
-from evalsheet.types import Json
+from evalsheet.sheet.prompts import Template, read_tools
 
 _OF_A_REQUEST = [n for n, o in OPTIONS.items() if o.group == MODEL and o.tracked and n != "model"]
 _OF_A_SERVER = ("base_url", "api_key_env")

@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 
-from evalsheet import environment
 from evalsheet.checks.loading import execute
+from evalsheet.core.files import read_text, shown
+from evalsheet.core.starter import STARTER, edited_scripts_run
 from evalsheet.errors import InputError, NoVerdict
-from evalsheet.files import read_text, shown
 from evalsheet.gate.decision import Decision
 from evalsheet.gate.last_run import LastRun
 from evalsheet.gate.steps import Gate
-from evalsheet.starter import STARTER, edited_scripts_run
-from evalsheet.suite.scripts import is_edited
+from evalsheet.runs.suite import is_edited
+from evalsheet.usercode import environment
 
 SCRIPT = "regress.py"
 _MODULE = "evalsheet_suite_rules"

@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Literal
 
-from evalsheet.metrics import MetricChange, paired_changes
-from evalsheet.sheets.damage import Damage
-from evalsheet.snapshots import Baseline, Entry, Results, Test
-from evalsheet.stats import Pair, drop_p_value, paired_difference
-from evalsheet.suite.inputs import damage_since
-from evalsheet.types import NOT_GRADED, Check
+from evalsheet.core.metrics import MetricChange, paired_changes
+from evalsheet.core.records import NOT_GRADED, Check
+from evalsheet.core.snapshots import Baseline, Entry, Results, Test
+from evalsheet.core.stats import Pair, drop_p_value, paired_difference
+from evalsheet.runs.inputs import damage_since
+from evalsheet.sheet.damage import Damage
 
 Change = Literal[
     "removed",  # or newly skipped

@@ -5,8 +5,8 @@ benchmarks/gate_simulation.py shows what the levels here give.
 
 from collections.abc import Callable, Iterable, Mapping
 
-from evalsheet.snapshots import Entry
-from evalsheet.stats import Counts, drop_p_value
+from evalsheet.core.snapshots import Entry
+from evalsheet.core.stats import Counts, drop_p_value
 
 RUNS = 5  # the fewest that tell a drop from noise
 SUITE_LEVEL = 0.004  # of the test over the whole suite, which catches a broad small drop

@@ -3,20 +3,19 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from evalsheet import git
+from evalsheet.core import git
+from evalsheet.core.records import PART, Json, Summary
+from evalsheet.core.snapshots import Baseline, Entry, test_of
+from evalsheet.core.stats import Counts
+from evalsheet.core.text import listed
 from evalsheet.errors import InputError
 from evalsheet.gate.acceptance import honour
 from evalsheet.gate.costs import repriced
 from evalsheet.gate.pairing import find_renames, with_ids
 from evalsheet.models.providers import TYPED_REPLY
-from evalsheet.rules import PART
 from evalsheet.settings import FILE, merge
-from evalsheet.snapshots import Baseline, Entry, test_of
-from evalsheet.stats import Counts
 from evalsheet.store.baseline import FILE as BASELINE
 from evalsheet.store.revision import Revision
-from evalsheet.text import listed
-from evalsheet.types import Json, Summary
 
 # A branch must not be able to loosen its own gate, so these keys are REF's.
 _RULES = (

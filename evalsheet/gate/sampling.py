@@ -6,7 +6,8 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, replace
 from functools import cached_property
 
-from evalsheet import environment
+from evalsheet.core.records import Attempt, Case, Check, Job, deciding
+from evalsheet.core.text import clip, digest
 from evalsheet.errors import InputError, NoVerdict
 from evalsheet.gate.evidence import Draw, NoControl
 from evalsheet.gate.last_run import LastRun
@@ -15,14 +16,13 @@ from evalsheet.gate.pairing import Pairing
 from evalsheet.models.calls import INTERRUPTED, Calls, Shared
 from evalsheet.models.providers import parse_spec
 from evalsheet.models.spend import CAP_REACHED
+from evalsheet.runs import fingerprints
+from evalsheet.runs.plan import Plan, make_plan
+from evalsheet.runs.suite import attempt
 from evalsheet.settings import FILE, Settings, flag, merge
 from evalsheet.store.cache import Store
 from evalsheet.store.samples import keep_sample, read_sample
-from evalsheet.suite import fingerprints
-from evalsheet.suite.attempts import attempt
-from evalsheet.suite.plan import Plan, make_plan
-from evalsheet.text import clip, digest
-from evalsheet.types import Attempt, Case, Check, Job, deciding
+from evalsheet.usercode import environment
 
 _OF_ONE_RUN = ("record", "only", "batch", "out")
 
@@ -98,7 +98,7 @@ class Sampler:
     def _calls(self) -> Calls:
         last = self._last
         if parse_spec(self._results.model).provider.kind == "callable":
-            from evalsheet.suite.callable_runs import callable_of, in_use
+            from evalsheet.runs.callable_runs import callable_of, in_use
 
             if not (model := callable_of(last.folder, last.settings.out, last.run)):
                 raise NotAsked(

@@ -1,14 +1,17 @@
 """The steps that regress.py takes: load results that are fresh, load the baseline, ask again."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from functools import cached_property
+from pathlib import Path
 
-from evalsheet import environment, git, hints
+from evalsheet.core import git, hints
+from evalsheet.core.records import Costs, Expense, Json
+from evalsheet.core.snapshots import Baseline, Results, score_of
+from evalsheet.core.text import digest
 from evalsheet.errors import InputError
 from evalsheet.gate.costs import repriced
 from evalsheet.gate.decision import Decision
-from evalsheet.gate.erosion import best_baseline
 from evalsheet.gate.evidence import Evidence, gather, is_application, is_live
 from evalsheet.gate.freshness import fresh_inputs, require_callable_fresh
 from evalsheet.gate.last_run import LastRun
@@ -18,15 +21,44 @@ from evalsheet.gate.sampling import NotAsked, Sampler
 from evalsheet.models.endpoint import filed_servers
 from evalsheet.models.prices import stated_price
 from evalsheet.models.providers import FAKE, parse_spec
+from evalsheet.runs.inputs import DEFAULT_PROMPT, Inputs
+from evalsheet.runs.scoring import snapshot_of
 from evalsheet.settings import merge
-from evalsheet.snapshots import Baseline, Results
+from evalsheet.store.baseline import FILE, parse_baseline, read_baseline
 from evalsheet.store.baseline import FILE as BASELINE
-from evalsheet.store.baseline import read_baseline
 from evalsheet.store.exchanges import stored_reply
-from evalsheet.suite.inputs import DEFAULT_PROMPT, Inputs
-from evalsheet.suite.run_snapshot import snapshot_of
-from evalsheet.text import digest
-from evalsheet.types import Costs, Expense
+from evalsheet.store.revision import Revision
+from evalsheet.usercode import environment
+
+# How far the results are under the best baseline in git's history. Losses that were each accepted
+# with a reason add up, and no single verdict shows that.
+
+_MOST_COMMITS, _MOST_CHARACTERS = 100, 10_000_000  # newest first, so that the gate stays quick
+
+
+def best_baseline(folder: Path, found: Decision, tip: str) -> Json | None:
+    """None if none is better. Only the tests in both count, so a hard new case is no loss."""
+    options = ("--first-parent", "--no-show-signature", f"--max-count={_MOST_COMMITS}")
+    try:
+        log = git.git(folder, "log", *options, "--format=%H %cs", tip, "--", FILE) or ""
+    except InputError:  # there is no git
+        return None
+    flaky = {name: found.baseline.entries[name] for name in found.flaky}
+    now, room = replace(found.results, entries={**found.results.entries, **flaky}), _MOST_CHARACTERS
+    best: Json | None = None
+    for commit, date in map(str.split, log.splitlines()):
+        with suppress(InputError):
+            text = Revision(folder, commit).text(FILE) or ""
+            if (room := room - len(text)) < 0:
+                break
+            pairing = Pairing(parse_baseline(text), now)
+            shared = pairing.entries(pairing.paired)
+            old, new = (score_of(pair[side] for pair in shared) or 0 for side in (0, 1))
+            if (gap := round(old - new, 4)) > (best["points_lower"] if best else 0):
+                best = {"commit": commit, "date": date, "cases": len(shared)}
+                best |= {"score": round(old, 4), "score_now": round(new, 4), "points_lower": gap}
+    return best
+
 
 _KEPT_WITH_SAMPLES = ("allow_new_failures", "control")
 

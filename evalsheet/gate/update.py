@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-from evalsheet import hints
+from evalsheet.core import hints
+from evalsheet.core.snapshots import Baseline, Entry
+from evalsheet.core.text import count, listed, nfc, quoted, suggest
 from evalsheet.errors import InputError, NoVerdict
 from evalsheet.gate import record
 from evalsheet.gate.acceptance import accept, needs_no_reason
@@ -13,10 +15,8 @@ from evalsheet.gate.decision import Decision
 from evalsheet.gate.evidence import draws_for_records, is_application, is_live, make_records
 from evalsheet.gate.last_run import LastRun
 from evalsheet.gate.sampling import NotAsked, Sampler
-from evalsheet.snapshots import Baseline, Entry
 from evalsheet.store.baseline import FILE as BASELINE
 from evalsheet.store.baseline import read_baseline, write_baseline
-from evalsheet.text import count, listed, nfc, quoted, suggest
 
 log = logging.getLogger("evalsheet")
 

@@ -7,27 +7,22 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
-from evalsheet import environment
+from evalsheet.core.files import state_folder
+from evalsheet.core.records import Json, Model, Reply, Request
 from evalsheet.errors import InputError
-from evalsheet.files import state_folder
-from evalsheet.imports import Sources, Touch
 from evalsheet.models import connecting
-from evalsheet.models.adapters.column import column_model
-from evalsheet.models.adapters.fake import FakeModel
-from evalsheet.models.cache import Cached
-from evalsheet.models.endpoint import Endpoint
-from evalsheet.models.files import WithFiles
-from evalsheet.models.headers import filled_headers
+from evalsheet.models.adapters.replay import FakeModel, column_model
+from evalsheet.models.endpoint import Endpoint, filled_headers
 from evalsheet.models.prices import Prices, lacking_price, price_of
-from evalsheet.models.prompt_cache import WithPromptCache
 from evalsheet.models.providers import RECORDINGS
-from evalsheet.models.rejections import StopIfAllRejected, WithFallbacks
-from evalsheet.models.retry import Halt, Pace, WithRetries
+from evalsheet.models.retry import Halt, Pace, StopIfAllRejected, WithFallbacks, WithRetries
 from evalsheet.models.spend import Budget, Metered, Spending
 from evalsheet.models.workers import MOST_WORKERS, Limit, Workers
+from evalsheet.models.wrappers import Cached, WithFiles, WithPromptCache
 from evalsheet.settings import JUDGE, MODEL, Settings
 from evalsheet.store.cache import Store
-from evalsheet.types import Json, Model, Reply, Request
+from evalsheet.usercode import environment
+from evalsheet.usercode.tracing import Sources, Touch
 
 if TYPE_CHECKING:
     from evalsheet.models.cluster import Cluster

@@ -14,14 +14,14 @@ from importlib import import_module
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from evalsheet.core.records import Attachment, Model, Reply, Request
+from evalsheet.core.secrets import find_in_environment, hide_secrets, redact
 from evalsheet.errors import InputError
 from evalsheet.models import connecting
 from evalsheet.models.endpoint import Endpoint
-from evalsheet.models.failures import CallFailed
-from evalsheet.secrets import find_in_environment, hide_secrets, redact
-from evalsheet.types import Attachment, Model, Reply, Request
+from evalsheet.models.replies import CallFailed
 
-FORMAT = 4  # the version of the messages, and of the classes that are pickled in them
+FORMAT = 5  # the version of the messages, and of the classes that are pickled in them
 _IDLE_SECONDS = 300  # before disconnecting, since a command that was killed cannot ask for that
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
-from evalsheet.text import as_name
+from evalsheet.core.text import as_name
 
 RECORDINGS = "recorded.jsonl"
 TYPED_REPLY = "fake_reply"  # the column whose text `fake` answers with
@@ -84,15 +84,15 @@ class Provider:
         return bool(self.adapter)
 
 
-_CHAT, _EMBEDDINGS = "adapters.chat.ChatModel", "adapters.embeddings.EmbeddingModel"
+_CHAT, _EMBEDDINGS = "adapters.chat.ChatModel", "adapters.chat.EmbeddingModel"
 _TABLE = (
     Provider("fake", "fake", "replay"),
     Provider(
         "anthropic",
         "anthropic:MODEL",
         "api",
-        adapter="adapters.anthropic_messages.AnthropicModel",
-        batches="batches.anthropic_batches.AnthropicBatches",
+        adapter="adapters.anthropic.AnthropicModel",
+        batches="batches.anthropic.AnthropicBatches",
         url="https://api.anthropic.com",
         url_env="ANTHROPIC_BASE_URL",
         headers_env="ANTHROPIC_CUSTOM_HEADERS",
@@ -109,8 +109,8 @@ _TABLE = (
         "openai",
         "openai:MODEL",
         "api",
-        adapter="adapters.openai_responses.OpenAIModel",
-        batches="batches.openai_batches.OpenAIBatches",
+        adapter="adapters.openai.OpenAIModel",
+        batches="batches.openai.OpenAIBatches",
         url="https://api.openai.com/v1",
         url_env="OPENAI_BASE_URL",
         headers_env="OPENAI_CUSTOM_HEADERS",
@@ -144,14 +144,14 @@ _TABLE = (
         start_command="ollama serve",
         context_env="OLLAMA_CONTEXT_LENGTH",
         pdf_part="",
-        embeds="adapters.embeddings.OllamaEmbeddingModel",
+        embeds="adapters.chat.OllamaEmbeddingModel",
     ),
     Provider("chat", "chat:MODEL", "api", adapter=_CHAT, embeds=_EMBEDDINGS),
     Provider(
         "azure",
         "azure:DEPLOYMENT",
         "api",
-        adapter="adapters.azure.AzureModel",
+        adapter="adapters.openai.AzureModel",
         url_env="AZURE_OPENAI_ENDPOINT",
         headers_env="OPENAI_CUSTOM_HEADERS",
         key_envs=("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"),
@@ -163,7 +163,7 @@ _TABLE = (
         "bedrock",
         "bedrock:MODEL",
         "api",
-        adapter="adapters.claude_clouds.BedrockModel",
+        adapter="adapters.anthropic.BedrockModel",
         url_env="ANTHROPIC_BEDROCK_BASE_URL",
         headers_env="ANTHROPIC_CUSTOM_HEADERS",
         key_envs=("AWS_BEARER_TOKEN_BEDROCK",),
@@ -178,7 +178,7 @@ _TABLE = (
         "vertex",
         "vertex:MODEL",
         "api",
-        adapter="adapters.claude_clouds.VertexModel",
+        adapter="adapters.anthropic.VertexModel",
         url_env="ANTHROPIC_VERTEX_BASE_URL",
         headers_env="ANTHROPIC_CUSTOM_HEADERS",
         key_envs=("CLOUDSDK_AUTH_ACCESS_TOKEN",),

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from evalsheet.core.files import read_text
+from evalsheet.core.records import Json
+from evalsheet.core.text import clip, parse_json
 from evalsheet.errors import InputError
-from evalsheet.files import read_text
-from evalsheet.text import clip, parse_json
-from evalsheet.types import Json
 
 _HOLD_NAMED_SCHEMAS = ("properties", "$defs", "definitions")
 _HOLD_SCHEMAS = ("items", "prefixItems", "anyOf", "oneOf", "allOf")

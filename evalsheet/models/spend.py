@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from evalsheet.models.failures import MAY_BE_CHARGED, CallFailed
+from evalsheet.core.records import Json, Model, Reply, Request, Usage
+from evalsheet.core.stats import percentile
 from evalsheet.models.prices import Prices
-from evalsheet.stats import percentile
-from evalsheet.types import Json, Model, Reply, Request, Usage
+from evalsheet.models.replies import MAY_BE_CHARGED, CallFailed
 
 CAP_REACHED = "budget_exceeded"
 _COUNT = re.compile(r"(calls|cached|skipped|tokens)$")  # the keys of a spend that can be added

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
+from evalsheet.core.records import Reply
 from evalsheet.models.endpoint import Endpoint
-from evalsheet.models.failures import CallFailed
+from evalsheet.models.replies import CallFailed
 from evalsheet.settings import Settings
-from evalsheet.types import Reply
 
 MOST_WORKERS = 256
 _MOST_GROWTH = 3

@@ -11,15 +11,15 @@ from typing import Literal, TypedDict
 
 from evalsheet import api
 from evalsheet.cli import exits
+from evalsheet.core.files import write_text
+from evalsheet.core.records import NOT_GRADED, Result, Run
+from evalsheet.core.secrets import redact
+from evalsheet.core.text import clip, digest, visible
 from evalsheet.errors import InputError, NoVerdict
-from evalsheet.files import write_text
 from evalsheet.gate.decision import Decision
-from evalsheet.gating import gate_last_run
 from evalsheet.reports.findings import Findings
 from evalsheet.reports.junit import story
-from evalsheet.secrets import redact
-from evalsheet.text import clip, digest, visible
-from evalsheet.types import NOT_GRADED, Result, Run
+from evalsheet.tools.regress import gate_last_run
 
 Kind = Literal["passed", "failed", "error", "xfailed", "skipped"]
 _SECONDS_TO_WAIT = 7 * 86400  # for another worker's run, which may be waiting for a batch

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from evalsheet.cli import exits
+from evalsheet.core.records import Case
+from evalsheet.core.text import visible
 from evalsheet.errors import InputError
 from evalsheet.settings import merge, read_keys
-from evalsheet.sheets.cases import REQUIRED, CaseReader, find_sheet, require_columns
-from evalsheet.sheets.table import read_table
-from evalsheet.text import visible
-from evalsheet.types import Case
+from evalsheet.sheet.cases import REQUIRED, CaseReader, find_sheet, require_columns
+from evalsheet.sheet.table import read_table
 
 if TYPE_CHECKING:
     from evalsheet.pytest_plugin.outcomes import Kind, Outcomes

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from evalsheet.core.records import Json
+from evalsheet.core.text import clip, count
 from evalsheet.reports.figures import percent
-from evalsheet.text import clip, count
-from evalsheet.types import Json
 
 _BAR = 25
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from evalsheet.core.metrics import MetricChange, is_headline
+from evalsheet.core.records import Json, LabelFigures, Metric, Result
+from evalsheet.core.text import clip, count, dollars
 from evalsheet.gate.decision import Decision
-from evalsheet.metrics import MetricChange, is_headline
-from evalsheet.text import clip, count, dollars
-from evalsheet.types import Json, LabelFigures, Metric, Result
 
 
 def percent(score: float | None) -> str:

@@ -19,18 +19,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from evalsheet.checks.wording import wording
+from evalsheet.core.records import NOT_GRADED, Attempt, Json, Result, graded
+from evalsheet.core.text import count, visible
 from evalsheet.reports.chart import plot
-from evalsheet.reports.confusion import matrices
 from evalsheet.reports.figures import chance, percent
-from evalsheet.reports.findings import FAILING, URGENT, Findings
-from evalsheet.reports.limitations import limitations
-from evalsheet.reports.page_data import NO_CATEGORY, PageData, label_name
-from evalsheet.reports.page_review import review_json
-from evalsheet.reports.pictures import pictures
-from evalsheet.review.items import Item
-from evalsheet.suite.scoring import tally
-from evalsheet.text import count, visible
-from evalsheet.types import NOT_GRADED, Attempt, Json, Result, graded
+from evalsheet.reports.findings import FAILING, URGENT, Findings, limitations
+from evalsheet.reports.page_data import NO_CATEGORY, PageData, label_name, matrices, pictures
+from evalsheet.runs.scoring import tally
 
 _MOST_CARDS = 6
 _EXCERPT = 600
@@ -139,14 +134,14 @@ def html_report(
     findings: Findings,
     attempts: Mapping[str, Sequence[Attempt]],
     scores: Sequence[Json],
-    to_review: Sequence[Item],
+    review: Json,
 ) -> str:
     """`scores` are the points of the plot, oldest first. One with no commit is this run."""
     points = [point for point in scores if point["score"] is not None]
     data = PageData(findings, attempts)
     worst_first = (attempt for case in data.cases for attempt in attempts.get(case["id"], ()))
     shared: Json = {"quotation": _QUOTATION, "pictures": pictures(origin.folder, worst_first)}
-    shared["review"] = review_json(origin.suite, to_review, attempts, origin.separator)
+    shared["review"] = review
     return render(
         "report.jinja",
         origin=origin,
@@ -158,7 +153,7 @@ def html_report(
         cases=data.cases,
         urgent=[n for n, case in enumerate(data.cases) if case["label"] in URGENT],
         given_up=[n for n, case in enumerate(data.cases) if case["label"] == "accepted break"],
-        to_review=len(to_review),
+        to_review=len(review["items"]),
         most_cards=_MOST_CARDS,
         failing={label: found for label, found in findings.groups.items() if label in FAILING},
         matrices=matrices(findings.run.summary.get("labels", {})),

@@ -2,9 +2,9 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from evalsheet.core.records import NOT_GRADED, Result
+from evalsheet.core.text import clip, visible
 from evalsheet.reports.findings import Findings
-from evalsheet.text import clip, visible
-from evalsheet.types import NOT_GRADED, Result
 
 _TAGS = {"fail": "failure", "error": "error"}
 _MOST_CHARACTERS = 4000  # of one text; CI servers refuse large files

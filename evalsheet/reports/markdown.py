@@ -7,11 +7,10 @@ image, @mention or quick action of it.
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from evalsheet.core.records import Result, graded
+from evalsheet.core.text import clip, count, visible
 from evalsheet.reports.figures import basis_of_change, chance, difference, percent, share_of_replies
-from evalsheet.reports.findings import FAILING, Findings
-from evalsheet.reports.limitations import limitations
-from evalsheet.text import clip, count, visible
-from evalsheet.types import Result, graded
+from evalsheet.reports.findings import FAILING, Findings, limitations
 
 MOST_BYTES = 64_000  # a GitHub comment takes 65,536 characters; the rest is for a workflow's own
 MARKER = "<!-- evalsheet -->"  # by which a workflow can find its earlier comment

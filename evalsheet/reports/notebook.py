@@ -2,9 +2,9 @@
 
 from html import escape
 
+from evalsheet.core.records import Result, Run, graded
+from evalsheet.core.text import clip, count, visible
 from evalsheet.reports.figures import percent
-from evalsheet.text import clip, count, visible
-from evalsheet.types import Result, Run, graded
 
 _MOST_ROWS, _WIDTH = 50, 200
 _COLUMNS = ("id", "status", "input", "expected", "actual", "reason")

@@ -1,15 +1,77 @@
-"""The cases as the HTML page's templates and scripts read them."""
+"""The cases, pictures and confusion matrices, as the page's templates and scripts read them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from base64 import b64encode
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from os.path import commonprefix
+from pathlib import Path
+from typing import NamedTuple
 
-from evalsheet.checks.wording import demand
+from evalsheet.checks.wording import demand, described
+from evalsheet.core.records import Attempt, Json, LabelFigures, Message, Outcome, Reply, Result
+from evalsheet.core.snapshots import Entry, Test
+from evalsheet.core.text import dollars, json_line
+from evalsheet.errors import InputError
 from evalsheet.gate.pairing import classify
 from evalsheet.reports.findings import LABELS, Findings
-from evalsheet.review.items import described
-from evalsheet.snapshots import Entry, Test
-from evalsheet.text import dollars, json_line
-from evalsheet.types import Attempt, Json, Message, Outcome, Reply, Result
+from evalsheet.sheet.request_columns import read_attachment, with_content
+
+# The confusion matrix of a field's labels, laid out for `page/confusion.jinja`.
+
+_MOST_DRAWN = 15
+
+
+class Row(NamedTuple):
+    label: str
+    figures: LabelFigures
+    cells: list[int]
+
+
+class Matrix(NamedTuple):
+    field: str
+    columns: list[str]  # the last is for replies that are none of the others
+    rows: list[Row]
+    left_out: int
+
+
+def _matrix(field: str, labels: Mapping[str, LabelFigures]) -> Matrix:
+    """Of many labels, those with the most wrong replies are drawn."""
+
+    def misses(name: str) -> int:
+        return labels[name]["n"] - labels[name]["confusion"].get(name, 0)
+
+    worst = set(sorted(labels, key=misses, reverse=True)[:_MOST_DRAWN])
+    drawn, rows = [name for name in labels if name in worst], []
+    for name in drawn:
+        cells = [labels[name]["confusion"].get(column, 0) for column in drawn]
+        rows.append(Row(name, labels[name], [*cells, labels[name]["n"] - sum(cells)]))
+    return Matrix(field, [*drawn, "(other)"], rows, len(labels) - len(drawn))
+
+
+def matrices(labels: Mapping[str, Mapping[str, LabelFigures]]) -> list[Matrix]:
+    return [_matrix(field, of_field) for field, of_field in labels.items()]
+
+
+# The attached pictures that the page carries inside itself.
+
+_MOST_BYTES = 12_000_000  # base64 adds a third, and mail servers refuse about 20 MB
+
+
+def pictures(folder: Path, attempts: Iterable[Attempt]) -> dict[str, str]:
+    """Data URLs by digest, in order, while there is room. A file that has changed is left out."""
+    sent = {f.digest: f.name for a in attempts for f in a.request.all_files if f.is_image}
+    found, room = {}, _MOST_BYTES
+    for digest, name in sent.items():
+        with suppress(OSError, ValueError, InputError):
+            if (folder / name).stat().st_size > room:
+                continue
+            if (file := read_attachment(folder, name)).digest == digest:
+                content = b64encode(with_content(file).content or b"").decode()
+                found[digest], room = f"data:{file.media_type};base64,{content}", room - file.size
+    return found
+
+
+# The cases as the HTML page's templates and scripts read them.
 
 NO_CATEGORY = "(no category)"
 _NAMES = {"new and failing": "Gap"}

@@ -7,16 +7,16 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
-from evalsheet import hints
+from evalsheet.core import hints
+from evalsheet.core.files import read_text, require_format, write_text
+from evalsheet.core.metrics import metrics_of
+from evalsheet.core.records import NOT_GRADED, Check, Costs, Json, Outcome, Rule
+from evalsheet.core.snapshots import Baseline, Entry, Test, Version, rules_in
+from evalsheet.core.stats import Counts
+from evalsheet.core.text import json_line
 from evalsheet.errors import InputError
-from evalsheet.files import read_text, require_format, write_text
-from evalsheet.metrics import metrics_of
-from evalsheet.snapshots import Baseline, Entry, Test, Version, rules_in
-from evalsheet.stats import Counts
 from evalsheet.store.results import plain_number, read_status
 from evalsheet.store.shapes import conforms
-from evalsheet.text import json_line
-from evalsheet.types import NOT_GRADED, Check, Costs, Json, Outcome, Rule
 
 # Older formats only lack keys, and are read as they are. Format 2 has no servers or records, and
 # format 1 no version, served, costs, outcomes, values, labels or rules either.

@@ -10,11 +10,11 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path, PurePath
 
-from evalsheet.files import shown
-from evalsheet.secrets import HIDDEN_IN_REPLY, hide_secrets, is_secret
+from evalsheet.core.files import shown
+from evalsheet.core.records import Reply, Request, Usage
+from evalsheet.core.secrets import HIDDEN_IN_REPLY, hide_secrets, is_secret
+from evalsheet.core.text import digest, final_answer
 from evalsheet.store.exchanges import split_options, stored_ending, stored_reply
-from evalsheet.text import digest, final_answer
-from evalsheet.types import Reply, Request, Usage
 
 log = logging.getLogger("evalsheet")
 FORMAT = 1

@@ -3,10 +3,10 @@
 import json
 from pathlib import Path
 
+from evalsheet.core.files import read_text, require_format, shown, write_text
+from evalsheet.core.records import Json
+from evalsheet.core.text import count, digest
 from evalsheet.errors import InputError
-from evalsheet.files import read_text, require_format, shown, write_text
-from evalsheet.text import count, digest
-from evalsheet.types import Json
 
 FILE, FORMAT = "calibrations.json", 1
 _NUMBER = (int, float)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import cast, get_args
 
-from evalsheet.types import Attachment, Ending, Json, Message, Reply, Request, ToolCall
+from evalsheet.core.records import Attachment, Ending, Json, Message, Reply, Request, ToolCall
 
 # Format 1 holds a reply's tool calls inside its text. This ending marks a complete reply whose
 # text only looks like that.

@@ -8,12 +8,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from evalsheet.errors import NoVerdict
-from evalsheet.files import state_folder, write_text
-from evalsheet.snapshots import cells_of
-from evalsheet.store.exchanges import message_json, stored_message, stored_reply
-from evalsheet.text import digest, json_line
-from evalsheet.types import (
+from evalsheet.core.files import state_folder, write_text
+from evalsheet.core.records import (
     Attempt,
     Case,
     Check,
@@ -29,6 +25,10 @@ from evalsheet.types import (
     Run,
     Usage,
 )
+from evalsheet.core.snapshots import cells_of
+from evalsheet.core.text import digest, json_line
+from evalsheet.errors import NoVerdict
+from evalsheet.store.exchanges import message_json, stored_message, stored_reply
 
 log = logging.getLogger("evalsheet")
 FORMAT = 1

@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from evalsheet.core.files import read_text, require_format, shown, state_folder, write_text
 from evalsheet.errors import InputError
-from evalsheet.files import read_text, require_format, shown, state_folder, write_text
 
 FORMAT = 1
 _FIELDS = {"target": str, "round": str, "keys": list, "label": str, "sent_at": float, "id": str}

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Literal
 
+from evalsheet.core.files import replacing, shown
 from evalsheet.errors import InputError
-from evalsheet.files import replacing, shown
 
 Kind = Literal[
     "results", "checks", "summary", "baseline", "recordings", "calibrations",
@@ -119,3 +119,21 @@ def verdict_file(path: Path, kind: Kind) -> Output:
 
 def in_results(out: Path, name: str, kind: Kind) -> Output:
     return Output(out / name, kind, "Name another folder with --out DIR, or move that file away")
+
+
+# report.html, which must not outlive the verdict that it shows.
+
+PAGE = "report.html"
+
+
+def page_in(out: Path) -> Output:
+    return in_results(out, PAGE, "page")
+
+
+def discard_go_page(out: Path) -> None:
+    """For a gate that did not say GO. Any other page may be this verdict's own, and stays."""
+    with suppress(OSError):
+        with (out / PAGE).open("rb") as file:
+            says_go = b"<title>GO " in file.read(2000)
+        if says_go:
+            page_in(out).discard()

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from evalsheet import hints
+from evalsheet.core import hints
+from evalsheet.core.files import read_text, require_format, shown, write_text
+from evalsheet.core.records import Json, Reply, Request
+from evalsheet.core.text import digest, json_line, storable
 from evalsheet.errors import InputError
-from evalsheet.files import read_text, require_format, shown, write_text
 from evalsheet.store.exchanges import split_options, stored_ending, stored_reply, without_strict
-from evalsheet.text import digest, json_line, storable
-from evalsheet.types import Json, Reply, Request
 
 FORMAT = 1
 _FIELDS = {"model": str, "reply": str, "ending": str, "prompt": str, "max_tokens": int}

@@ -9,14 +9,14 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import cast, get_args
 
-from evalsheet import hints, limits
+from evalsheet.core import hints, limits
+from evalsheet.core.files import read_text, require_format, shown
+from evalsheet.core.records import Check, Outcome, Result, Run, Status, Summary
+from evalsheet.core.text import digest
 from evalsheet.errors import InputError
-from evalsheet.files import read_text, require_format, shown
-from evalsheet.sheets.apostrophe import inert, unprotect
+from evalsheet.sheet.apostrophe import inert, unprotect
 from evalsheet.store.outputs import Output, in_results
 from evalsheet.store.shapes import conforms
-from evalsheet.text import digest
-from evalsheet.types import Check, Outcome, Result, Run, Status, Summary
 
 FORMAT = 1
 COLUMNS = Result.__slots__

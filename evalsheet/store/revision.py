@@ -8,18 +8,18 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from evalsheet import git
+from evalsheet.core import git
+from evalsheet.core.records import Attachment, Case, Check, Json, Run
+from evalsheet.core.snapshots import Baseline
+from evalsheet.core.text import as_name, nfc
 from evalsheet.errors import Problems
 from evalsheet.settings import FILE, Settings, parse_keys
-from evalsheet.sheets.attachments import read_attachment
-from evalsheet.sheets.cases import REQUIRED, CaseReader, require_columns
-from evalsheet.sheets.table import read_table
-from evalsheet.snapshots import Baseline
+from evalsheet.sheet.cases import REQUIRED, CaseReader, require_columns
+from evalsheet.sheet.request_columns import read_attachment
+from evalsheet.sheet.table import read_table
 from evalsheet.store.baseline import FILE as BASELINE
 from evalsheet.store.baseline import parse_baseline
 from evalsheet.store.results import parse_run
-from evalsheet.text import as_name, nfc
-from evalsheet.types import Attachment, Case, Check, Json, Run
 
 
 def _canonical(typed: Check) -> Check:

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from evalsheet.core.files import write_text
+from evalsheet.core.records import Check, Json, Run
+from evalsheet.core.text import digest
 from evalsheet.errors import NoVerdict
-from evalsheet.files import write_text
 from evalsheet.store.cache import Store
-from evalsheet.text import digest
-from evalsheet.types import Check, Json, Run
 
 FORMAT = 2
 _PREFIX = f"sample {FORMAT} "  # no reply's key starts like this

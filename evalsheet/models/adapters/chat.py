@@ -1,20 +1,34 @@
-"""Any Chat Completions server: `chat:`, `ollama:` and `gemini:`."""
+"""Any Chat Completions server, such as `chat:`, `ollama:` and `gemini:`, and its embeddings."""
 
 import json
 import logging
 import re
 from contextlib import suppress
+from dataclasses import replace
 from operator import itemgetter
 
+from evalsheet.core.records import Attachment, Json, Reply, Request, Usage
 from evalsheet.models.adapters import wire
 from evalsheet.models.adapters.http import Poster
 from evalsheet.models.endpoint import Endpoint
-from evalsheet.models.failures import CallFailed, from_status
-from evalsheet.models.rate_limits import with_room
-from evalsheet.models.replies import decode, ending_of, make_reply, openai_usage, tokens, usage_of
-from evalsheet.types import Attachment, Json, Reply, Request, Usage
+from evalsheet.models.replies import (
+    CallFailed,
+    decode,
+    ending_of,
+    from_status,
+    make_reply,
+    openai_usage,
+    packed,
+    tokens,
+    usage_of,
+    with_room,
+)
 
 log = logging.getLogger("evalsheet")
+
+
+# Any Chat Completions server: `chat:`, `ollama:` and `gemini:`.
+
 # A prompt that was cut fills the context, or (from Ollama 0.32) half of it and two more tokens.
 _CUT_PROMPT_SIZES = {size for power in range(11, 19) for size in (2**power, 2**power // 2 + 2)}
 
@@ -127,3 +141,42 @@ class ChatModel:
                 "--no-cache."
             )
         return with_room(reply, headers)
+
+
+# OpenAI's /embeddings route, and Ollama's own. The vector is the text of its reply.
+
+
+def _embedding_usage(counts: Json) -> Usage | None:
+    return Usage(read) if (read := tokens(counts, "prompt_tokens")) else None
+
+
+def _parse(data: Json) -> Reply:
+    return Reply(packed(data["data"][0]["embedding"]), usage=usage_of(data, _embedding_usage))
+
+
+class EmbeddingModel:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._post = Poster(endpoint, endpoint.url_of("/embeddings"))
+
+    def __call__(self, request: Request) -> Reply:
+        body = json.dumps({"model": self._endpoint.model, "input": request.prompt})
+        return decode(self._endpoint, self._post(body).content, _parse)
+
+
+def _parse_ollamas(data: Json) -> Reply:
+    counts = {"prompt_tokens": data.get("prompt_eval_count")}
+    return Reply(packed(data["embeddings"][0]), usage=usage_of({"usage": counts}, _embedding_usage))
+
+
+class OllamaEmbeddingModel:
+    """Ollama embeds only the start of a long text. Its own route alone can be told not to."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        without_v1 = replace(endpoint, provider=replace(endpoint.provider, added_path="/v1"))
+        self._post = Poster(endpoint, without_v1.url_of("/api/embed"))
+
+    def __call__(self, request: Request) -> Reply:
+        sent = {"model": self._endpoint.model, "input": request.prompt, "truncate": False}
+        return decode(self._endpoint, self._post(json.dumps(sent)).content, _parse_ollamas)

@@ -11,13 +11,13 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from evalsheet import limits
+from evalsheet.core import limits
+from evalsheet.core.records import Json, Reply, Request
 from evalsheet.errors import InputError
-from evalsheet.imports import Sources, Touch
 from evalsheet.models.endpoint import Endpoint
-from evalsheet.models.failures import CallFailed, timed_out
-from evalsheet.models.replies import TOO_LONG, make_reply
-from evalsheet.types import Json, Reply, Request
+from evalsheet.models.replies import TOO_LONG, CallFailed, make_reply, timed_out
+from evalsheet.usercode import calling
+from evalsheet.usercode.tracing import Sources, Touch
 
 _LOAD_SECONDS = 120  # an application may load a large model; that is not one case's time
 _LONGEST_LINE = 6 * limits.REPLY_BYTES + 100  # JSON writes a character in at most six
@@ -53,7 +53,7 @@ def reply_of(answer: Json) -> Reply:
 class _Child:
     def __init__(self, endpoint: Endpoint) -> None:
         file, function = locate(endpoint.folder, endpoint.model)
-        program = Path(__file__).with_name("function_child.py")
+        program = Path(calling.__file__).with_name("child.py")
         paths = json.dumps([list(endpoint.import_path), endpoint.moved])
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-B", str(program), str(file), function, paths],

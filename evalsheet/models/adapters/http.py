@@ -8,12 +8,10 @@ from urllib.parse import unquote
 import urllib3
 from urllib3 import exceptions
 
-from evalsheet.models import failures
+from evalsheet.core.records import Json
 from evalsheet.models.adapters import network
-from evalsheet.models.endpoint import Endpoint
-from evalsheet.models.headers import filled_headers
-from evalsheet.models.replies import read_body
-from evalsheet.types import Json
+from evalsheet.models.endpoint import Endpoint, filled_headers
+from evalsheet.models.replies import dropped, from_status, read_body, timed_out
 
 _MOST_CONNECTIONS = 1024
 
@@ -90,10 +88,10 @@ class Poster:
         ) as error:
             raise network.not_connected(endpoint, error) from None
         except exceptions.ReadTimeoutError:
-            raise failures.timed_out(endpoint.timeout) from None
+            raise timed_out(endpoint.timeout) from None
         except exceptions.HTTPError:
-            raise failures.dropped(endpoint) from None
+            raise dropped(endpoint) from None
         if not 200 <= response.status < 300:
             text = endpoint.hide_query(content.decode(errors="replace"))
-            raise failures.from_status(endpoint, response.status, response.headers, text)
+            raise from_status(endpoint, response.status, response.headers, text)
         return Response(content, response.headers)

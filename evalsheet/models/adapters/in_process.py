@@ -10,14 +10,14 @@ from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
+from evalsheet.core.records import Json, Reply, Request
 from evalsheet.errors import InputError
-from evalsheet.imports import Sources, Touch, noting_touches
-from evalsheet.models.adapters import calling
 from evalsheet.models.adapters.function import call_of, reply_of
-from evalsheet.models.deadline import WithDeadline
+from evalsheet.models.connecting import WithDeadline
 from evalsheet.models.endpoint import Endpoint
-from evalsheet.models.failures import CallFailed, timed_out
-from evalsheet.types import Json, Reply, Request
+from evalsheet.models.replies import CallFailed, timed_out
+from evalsheet.usercode import calling
+from evalsheet.usercode.tracing import Sources, Touch, noting_touches
 
 _BLOCKED = (
     "timed out, because an async call held the event loop that all of them share. If the function "

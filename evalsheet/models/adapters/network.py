@@ -9,9 +9,9 @@ from contextlib import suppress
 from importlib.util import find_spec
 from urllib.parse import urlsplit
 
-from evalsheet.models import failures
 from evalsheet.models.endpoint import Endpoint, is_loopback
 from evalsheet.models.providers import public_url
+from evalsheet.models.replies import CallFailed, unreachable
 
 log = logging.getLogger("evalsheet")
 CONNECT_SECONDS = 3
@@ -49,7 +49,7 @@ def proxy_for(url: str) -> str:
         scheme = "socks5h" if parts.scheme == "socks5" else parts.scheme
         if scheme in ("http", "https", "socks5h") and parts.hostname and parts.port != 0:
             return f"{scheme}://{parts.netloc}"
-    raise failures.CallFailed(
+    raise CallFailed(
         f"{kind.upper()}_PROXY is not a proxy's URL. Write it as http://HOST:PORT (or https:// or "
         f"socks5://), or add {target.hostname} to NO_PROXY.",
         "fatal",
@@ -58,7 +58,7 @@ def proxy_for(url: str) -> str:
 
 def require_for_socks(module: str, package: str) -> None:
     if not find_spec(module):
-        raise failures.CallFailed(
+        raise CallFailed(
             f"The proxy is a SOCKS proxy, which needs `pip install {package}`. "
             "Or add the model's host to NO_PROXY.",
             "fatal",
@@ -93,7 +93,7 @@ def _causes(error: BaseException) -> list[BaseException]:
     return causes
 
 
-def _refused_certificate(to: Endpoint, error: ssl.SSLCertVerificationError) -> failures.CallFailed:
+def _refused_certificate(to: Endpoint, error: ssl.SSLCertVerificationError) -> CallFailed:
     code = getattr(error, "verify_code", None)
     if code in _WRONG_HOST:
         fix = "Put the host name that the certificate is for in the URL"
@@ -103,10 +103,10 @@ def _refused_certificate(to: Endpoint, error: ssl.SSLCertVerificationError) -> f
         fix = "If the server or a proxy has its own CA, set SSL_CERT_FILE to that CA's PEM file"
     why = str(getattr(error, "verify_message", error)).rstrip(".")
     message = f"The TLS certificate of {public_url(to.url)} is not trusted ({why}). {fix}."
-    return failures.CallFailed(message, "fatal")
+    return CallFailed(message, "fatal")
 
 
-def not_connected(to: Endpoint, error: BaseException) -> failures.CallFailed:
+def not_connected(to: Endpoint, error: BaseException) -> CallFailed:
     """Why no connection was made. A refused certificate is final, so it is not retried."""
     causes = _causes(error)
     for cause in causes:
@@ -115,4 +115,4 @@ def not_connected(to: Endpoint, error: BaseException) -> failures.CallFailed:
     why = str(next((cause for cause in causes if isinstance(cause, OSError)), error))
     if proxy := proxy_for(to.url):
         why += f", through the proxy {urlsplit(proxy).netloc.rpartition('@')[2]}"
-    return failures.unreachable(to, why)
+    return unreachable(to, why)

@@ -1,4 +1,4 @@
-"""What the two official SDKs have in common: their connections, errors, and reading a reply."""
+"""What the two official SDKs have in common: their connections, errors and credentials."""
 
 import socket
 import sys
@@ -9,13 +9,39 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
-from evalsheet.models import failures
+from evalsheet.core.records import Json, Reply
+from evalsheet.core.text import clip
 from evalsheet.models.adapters import network
-from evalsheet.models.endpoint import Endpoint
-from evalsheet.models.headers import filled_headers
-from evalsheet.models.rate_limits import with_room
-from evalsheet.models.replies import decode, read_body
-from evalsheet.types import Json, Reply
+from evalsheet.models.endpoint import Endpoint, filled_headers
+from evalsheet.models.replies import (
+    CallFailed,
+    decode,
+    dropped,
+    from_status,
+    read_body,
+    timed_out,
+    with_room,
+)
+
+# The errors of a cloud's credential library, which is asked only when a request is sent.
+
+
+@contextmanager
+def credential_errors(endpoint: Endpoint) -> Iterator[None]:
+    """The libraries share no base class, and every error of the request itself is a CallFailed."""
+    try:
+        yield
+    except CallFailed:
+        raise
+    except Exception as error:
+        raise CallFailed(
+            f"{endpoint.name} could not sign in ({clip(' '.join(str(error).split()), 300)}). "
+            f"Sign in with the cloud's own tool, or set {endpoint.key_envs[0]}.",
+            "fatal",
+        ) from None
+
+
+# What the two official SDKs have in common: their connections, errors, and reading a reply.
 
 # A router may drop a connection that is silent while the model thinks.
 _KEEP_ALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
@@ -99,14 +125,14 @@ def translated_errors(sdk: ModuleType, endpoint: Endpoint) -> Iterator[None]:
     except sdk.APIStatusError as error:
         response = error.response
         text = endpoint.hide_query(response.text)
-        raise failures.from_status(endpoint, response.status_code, response.headers, text) from None
+        raise from_status(endpoint, response.status_code, response.headers, text) from None
     except (sdk.APIConnectionError, httpx.HTTPError) as error:
         cause = error if isinstance(error, httpx.HTTPError) else error.__cause__
         if isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
             raise network.not_connected(endpoint, cause) from None
         if isinstance(cause, httpx.TimeoutException) or isinstance(error, sdk.APITimeoutError):
-            raise failures.timed_out(endpoint.timeout) from None
-        raise failures.dropped(endpoint) from None
+            raise timed_out(endpoint.timeout) from None
+        raise dropped(endpoint) from None
 
 
 def exchange(

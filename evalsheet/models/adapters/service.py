@@ -4,14 +4,13 @@ import json
 import re
 from collections.abc import Collection
 
+from evalsheet.core.records import Json, Reply, Request
 from evalsheet.errors import InputError
 from evalsheet.models.adapters.chat import messages
 from evalsheet.models.adapters.http import Poster
 from evalsheet.models.endpoint import Endpoint
-from evalsheet.models.failures import CallFailed
-from evalsheet.models.replies import make_reply
-from evalsheet.template import Template
-from evalsheet.types import Json, Reply, Request
+from evalsheet.models.replies import CallFailed, make_reply
+from evalsheet.sheet.prompts import Template
 
 _DEFAULT_BODY = '{"prompt": {prompt}, "input": {input}}'
 _OF_A_CONVERSATION = ("messages", "conversation")  # a column of such a name is still the column

@@ -5,10 +5,10 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from evalsheet import params
+from evalsheet.core import params
+from evalsheet.core.records import Attachment, Json, Message, Request
 from evalsheet.models.replies import is_no_arguments
 from evalsheet.models.schemas import fits_strict_mode
-from evalsheet.types import Attachment, Json, Message, Request
 
 
 def options(request: Request) -> Json:

@@ -6,13 +6,19 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import NamedTuple, Protocol
 
-from evalsheet import limits
+from evalsheet.core import limits
+from evalsheet.core.records import Json, Reply, Request
 from evalsheet.models.adapters import sdk
 from evalsheet.models.endpoint import Endpoint
-from evalsheet.models.failures import TRANSIENT, CallFailed, from_status, server_message
-from evalsheet.models.replies import TOO_LONG, decode
+from evalsheet.models.replies import (
+    TOO_LONG,
+    TRANSIENT,
+    CallFailed,
+    decode,
+    from_status,
+    server_message,
+)
 from evalsheet.store.ledger import Batch
-from evalsheet.types import Json, Reply, Request
 
 Answer = Reply | CallFailed
 CLOCK_SLACK_SECONDS = 3600  # between this machine and the provider

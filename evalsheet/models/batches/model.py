@@ -6,17 +6,17 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
+from evalsheet.core.records import Reply, Request
+from evalsheet.core.text import digest
 from evalsheet.models.batches.api import Answer
 from evalsheet.models.batches.round import Round, Shared
-from evalsheet.models.cache import Cached
 from evalsheet.models.calls import Calls, Role
 from evalsheet.models.endpoint import Endpoint
-from evalsheet.models.failures import CallFailed
 from evalsheet.models.providers import load
-from evalsheet.models.rejections import filtered_reply, refuses_schema, warn_of_dropped_schema
+from evalsheet.models.replies import CallFailed
+from evalsheet.models.retry import filtered_reply, refuses_schema, warn_of_dropped_schema
+from evalsheet.models.wrappers import Cached
 from evalsheet.store.ledger import Batch, Ledger
-from evalsheet.text import digest
-from evalsheet.types import Reply, Request
 
 
 class Batched:

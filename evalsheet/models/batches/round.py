@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from evalsheet import limits
-from evalsheet.files import shown
+from evalsheet.core import limits
+from evalsheet.core.files import shown
+from evalsheet.core.records import Json, Request
+from evalsheet.core.text import count
 from evalsheet.models.batches.api import Answer, BatchApi, unanswered
-from evalsheet.models.failures import MAY_BE_CHARGED, TRANSIENT, CallFailed
-from evalsheet.models.files import with_files
 from evalsheet.models.prices import Prices
+from evalsheet.models.replies import MAY_BE_CHARGED, TRANSIENT, CallFailed
 from evalsheet.models.retry import ATTEMPTS, Halt
 from evalsheet.models.spend import Budget, Spending
+from evalsheet.models.wrappers import with_files
 from evalsheet.store.ledger import Batch, Ledger
-from evalsheet.text import count
-from evalsheet.types import Json, Request
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 60.0
 _ENVELOPE_BYTES = 1000

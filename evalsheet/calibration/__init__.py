@@ -1,1 +1,0 @@
-"""Measures a judge against people's labels."""

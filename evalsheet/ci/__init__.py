@@ -1,1 +1,0 @@
-"""Setting up the gate in a CI service."""

@@ -1,0 +1,1 @@
+"""The records and the pure helpers that every other layer uses."""

@@ -1,0 +1,194 @@
+"""The metrics of a run or a baseline. Each is computed from its cases, so any of them will do."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import TypedDict
+
+from evalsheet.core.labels import bare_label
+from evalsheet.core.records import LabelFigures, Metric, Outcome
+from evalsheet.core.snapshots import Entry
+from evalsheet.core.stats import Counts
+
+_MOST_K = 5
+_MOST_LABELS_IN_FULL = 100  # past this, a row of the confusion matrix leaves out its zeros
+_OF_REPEATS = re.compile(r"pass[\^@](\d+)")
+_bare = lru_cache(maxsize=4096)(bare_label)
+
+
+class MetricChange(TypedDict):
+    """A metric on the `cases` that have it in both runs."""
+
+    before: float
+    after: float
+    change: float
+    cases: int
+
+
+@lru_cache(maxsize=4096)
+def _chances(counts: Counts, k: int) -> tuple[float, float]:
+    """That all, and that any, of `k` runs drawn from a case's own pass. Both are unbiased."""
+    ways, failures = math.comb(counts.runs, k), counts.runs - counts.passes
+    return math.comb(counts.passes, k) / ways, 1 - math.comb(failures, k) / ways
+
+
+def _label_figures(outcomes: Sequence[Outcome]) -> dict[str, LabelFigures]:
+    """The labels are those that the cases expect, each in the first of its spellings."""
+    spellings = sorted({outcome.check.expected for outcome in outcomes}, reverse=True)
+    names = dict(sorted({_bare(spelling): spelling for spelling in spellings}.items()))
+    other = "other"
+    while other in names or other in names.values():
+        other = f"({other})"
+    rows: dict[str, Counter[str]] = {name: Counter() for name in names.values()}
+    given: Counter[str] = Counter()
+    for outcome in outcomes:
+        column = names.get(outcome.label or "", other)
+        rows[names[_bare(outcome.check.expected)]][column] += 1
+        given[column] += 1
+    columns = [*rows, other] if len(rows) <= _MOST_LABELS_IN_FULL else None
+    return {
+        name: {
+            "precision": round(row[name] / (given[name] or 1), 6),
+            "recall": round(row[name] / row.total(), 6),
+            "f1": round(2 * row[name] / (row.total() + given[name]), 6),
+            "n": row.total(),
+            "confusion": {column: row[column] for column in columns or sorted(row)},
+        }
+        for name, row in rows.items()
+    }
+
+
+def _labelled(entry: Entry) -> Iterable[Outcome]:
+    """A case counts once for each field, however many checks it has on it."""
+    outcomes = entry.outcomes if entry.status in ("pass", "fail") else ()
+    return {o.check.field: o for o in reversed(outcomes) if o.label is not None}.values()
+
+
+def labels_of(entries: Iterable[Entry]) -> dict[str, dict[str, LabelFigures]]:
+    """By field, each label's figures and its row of the confusion matrix."""
+    by_field = defaultdict(list)
+    for outcome in (outcome for entry in entries for outcome in _labelled(entry)):
+        by_field[outcome.check.field].append(outcome)
+    return {field: _label_figures(by_field[field]) for field in sorted(by_field)}
+
+
+def _accuracies(entry: Entry) -> dict[str, float | None]:
+    """1 if all of a field's checks passed. None if one was skipped, or its outcome is not known."""
+    checks, known = entry.test.checks, {o.check: o.status for o in entry.outcomes}
+    by_default = entry.status if entry.status == "pass" or len(checks) == 1 else None
+    found: dict[str, float | None] = {}
+    for field in {check.field for check in checks} - {""}:
+        statuses = {known.get(check, by_default) for check in checks if check.field == field}
+        is_known = "fail" in statuses or statuses == {"pass"}
+        found[f"accuracy:{field}"] = float("fail" not in statuses) if is_known else None
+    return found
+
+
+class _Samples:
+    """What some cases add to each metric: numbers to average, or the outcomes of `label`."""
+
+    def __init__(self, entries: Iterable[Entry], ks: Collection[int]) -> None:
+        self.numbers: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+        self.labels: dict[str, dict[int, list[Outcome]]] = defaultdict(lambda: defaultdict(list))
+        unknown: set[str] = set()
+        for at, entry in enumerate(entries):
+            for o in entry.all_outcomes:
+                if o.value is not None and not o.check.kind.startswith("not_"):
+                    self.numbers[o.check.kind][at] += [o.value] * entry.counts.runs
+            if entry.status not in ("pass", "fail"):
+                continue
+            for o in _labelled(entry):
+                self.labels["macro_f1" + (o.check.field and f":{o.check.field}")][at].append(o)
+            if any(check.field for check in entry.test.checks):
+                for name, right in _accuracies(entry).items():
+                    if right is not None:
+                        self.numbers[name][at].append(right)
+                    elif not entry.outcomes:  # the cases that are known would all be passes
+                        unknown.add(name)
+            for k in (k for k in ks if k <= entry.counts.runs):
+                for sign, chance in zip("^@", _chances(entry.counts, k), strict=True):
+                    self.numbers[f"pass{sign}{k}"][at].append(chance)
+        for name in unknown:
+            self.numbers.pop(name, None)
+
+    def cases(self, name: str) -> set[int]:
+        return {*self.numbers.get(name, ()), *self.labels.get(name, ())}
+
+    def metric(self, name: str, cases: Iterable[int]) -> Metric:
+        if name in self.numbers:
+            values = [value for at in cases for value in self.numbers[name][at]]
+            n = len(values)
+        else:
+            outcomes = [outcome for at in cases for outcome in self.labels[name][at]]
+            values, n = [label["f1"] for label in _label_figures(outcomes).values()], len(outcomes)
+        return {"mean": round(math.fsum(values) / len(values), 6), "n": n}
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """By name, with pass^10 after pass^5."""
+    return sorted(names, key=lambda n: (n[:5], len(n), n) if _OF_REPEATS.fullmatch(n) else (n,))
+
+
+def metrics_of(entries: Collection[Entry]) -> dict[str, Metric]:
+    """A check's value counts once for each run of its case. In other metrics a case counts once."""
+    runs = min((e.counts.runs for e in entries if e.status in ("pass", "fail")), default=1)
+    samples = _Samples(entries, {*range(1, min(runs, _MOST_K) + 1), runs} if runs > 1 else ())
+    names = in_order({*samples.numbers, *samples.labels})
+    return {name: samples.metric(name, samples.cases(name)) for name in names}
+
+
+def with_totals(entries: Collection[Entry], totals: Mapping[str, Metric]) -> dict[str, Metric]:
+    """The first release stored a check's mean, and not its value in each case."""
+    if any(o.value is not None for entry in entries for o in entry.all_outcomes):
+        return metrics_of(entries)
+    kinds = {check.kind for entry in entries for check in entry.test.checks}
+    return {name: total for name, total in totals.items() if name in kinds} | metrics_of(entries)
+
+
+def unmeasured(name: str, entries: Mapping[str, Entry]) -> list[str]:
+    """The cases that a metric leaves out because a failure stopped their paid checks."""
+    return [
+        case
+        for case, entry in entries.items()
+        if entry.status == "fail"
+        and (
+            any(o.status == "skip" and o.check.kind == name for o in entry.all_outcomes)
+            or _accuracies(entry).get(name, 0) is None
+        )
+    ]
+
+
+def paired_changes(
+    pairs: Sequence[tuple[Entry, Entry]],
+    before: Mapping[str, Metric],
+    after: Mapping[str, Metric],
+    *,
+    same_cases: bool,
+) -> dict[str, MetricChange]:
+    """`pairs` are the same tests in two runs, whose totals are `before` and `after`."""
+    names = [name for name in after if name in before]
+    ks = {int(found[1]) for found in map(_OF_REPEATS.fullmatch, names) if found}
+    old, new = (_Samples((pair[side] for pair in pairs if names), ks) for side in (0, 1))
+    changes: dict[str, MetricChange] = {}
+    for name in names:
+        if shared := old.cases(name) & new.cases(name):
+            then, now, cases = old.metric(name, shared), new.metric(name, shared), len(shared)
+        elif old.cases(name) and new.cases(name):
+            continue
+        elif same_cases and before[name]["n"] == after[name]["n"]:  # one side has only its total
+            then, now = before[name], after[name]
+            cases = sum(any(c.kind == name for c in entry.test.checks) for _, entry in pairs)
+        else:
+            continue
+        a, b = then["mean"], now["mean"]
+        changes[name] = {"before": a, "after": b, "change": round(b - a, 6), "cases": cases}
+    return changes
+
+
+def is_headline(name: str, names: Collection[str]) -> bool:
+    """Of pass^K and pass@K, only the largest K is worth a line in a terminal."""
+    if not (found := _OF_REPEATS.fullmatch(name)):
+        return True
+    return int(found[1]) == max(int(k[1]) for k in map(_OF_REPEATS.fullmatch, names) if k)

@@ -1,1 +1,0 @@
-"""The judge's prompts, and reading its verdicts."""

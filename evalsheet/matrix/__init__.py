@@ -1,1 +1,0 @@
-"""`evalsheet matrix`: runs several prompts and models, and ranks them."""

@@ -1,1 +1,0 @@
-"""`evalsheet resolve`: settling a git conflict in a suite's files, by id."""

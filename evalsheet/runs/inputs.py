@@ -1,0 +1,150 @@
+"""Everything that a run reads, loaded and validated before the first call."""
+
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+
+from evalsheet.checks.evidence import read_evidence
+from evalsheet.checks.grading import Grader
+from evalsheet.checks.judge import RubricJudge
+from evalsheet.checks.loading import load_registry, read_check, traits_of
+from evalsheet.checks.patterns import pattern
+from evalsheet.checks.registry import Registry
+from evalsheet.checks.tools import unknown_tool
+from evalsheet.core.files import read_text, shown
+from evalsheet.core.records import Case, Check, Json, Rules
+from evalsheet.core.snapshots import Snapshot
+from evalsheet.core.text import listed, nfc, quoted
+from evalsheet.errors import InputError, Problems
+from evalsheet.models.providers import parse_spec
+from evalsheet.models.schemas import read_schema
+from evalsheet.settings import Settings
+from evalsheet.sheet.cases import REQUIRED, BadCheck, CaseReader, find_sheet, require_columns
+from evalsheet.sheet.damage import Damage, find_damage
+from evalsheet.sheet.prompts import Template, read_tools
+from evalsheet.sheet.request_columns import read_attachment
+from evalsheet.sheet.table import Table, read_table
+
+log = logging.getLogger("evalsheet")
+DEFAULT_PROMPT = "prompts/v1.txt"
+_USUAL_FILES = (
+    *("tests.csv", "tests.xlsx", DEFAULT_PROMPT, "evalsheet.toml", ".env"),
+    *("runner.py", "assertions.py", "regress.py"),
+    *("baseline.json", "calibrations.json", "labels.csv"),
+)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    folder: Path
+    settings: Settings
+    sheet: Path
+    table: Table
+    cases: Sequence[Case]
+    prompt: Template
+    system: Template
+    tools: Sequence[Json]
+    grader: Grader
+    judge: RubricJudge
+    schema: Json | None
+    rules: Rules
+
+
+def _prompt(folder: Path, settings: Settings, columns: Collection[str]) -> Template:
+    path = folder / (settings.prompt or DEFAULT_PROMPT)
+    if not settings.prompt and not path.exists():
+        if parse_spec(settings.model).provider.kind not in ("api", "replay"):
+            return Template("{input}", columns, DEFAULT_PROMPT)
+        raise InputError(
+            f"There is no {shown(path)}. Write your prompt there, with {{input}} where each case "
+            "goes, or name another file with --prompt."
+        )
+    return read_template(path, columns)
+
+
+def template_text(path: Path) -> str:
+    # Editors add or drop the last line end unasked, and that should cost no calls.
+    return nfc(read_text(path)).rstrip("\n")
+
+
+def read_template(path: Path, columns: Collection[str]) -> Template:
+    return Template(template_text(path), columns, shown(path))
+
+
+def _check_extract(text: str) -> None:
+    try:
+        groups = pattern(text).groups
+    except ValueError as error:
+        raise InputError(f"--extract: {quoted(text)} is not a regex: {error}.") from None
+    if not groups:
+        raise InputError(f"--extract: {quoted(text)} has no group. Put ( ) round the answer.")
+
+
+def _read_check(registry: Registry, tools: Collection[str], typed: Check) -> Check:
+    check = read_check(registry, typed)
+    if tools and (traits := traits_of(registry, check)).tool_calls:
+        with suppress(ValueError):  # the suite's own tool_call may be written in another way
+            if problem := unknown_tool(traits, check.expected, tools):
+                raise BadCheck("expected", problem)
+    return check
+
+
+def load_inputs(folder: Path, settings: Settings, problems: Problems) -> Inputs:
+    """Adds what is wrong to `problems`, and raises them all if it cannot go on."""
+    try:
+        sheet = find_sheet(folder, settings.tests)
+        table = read_table(sheet, REQUIRED, settings.encoding)
+        require_columns(table)
+        registry = load_registry(folder)
+        judge = RubricJudge(folder, settings)
+    except InputError as error:
+        raise InputError(*problems, *error.problems) from None
+
+    tools: list[Json] = []
+    with problems:
+        tools = read_tools(folder / settings.tools) if settings.tools else []
+    schema = None
+    with problems:
+        schema = read_schema(folder, settings.schema)
+    read_cell = partial(_read_check, registry, [tool["name"] for tool in tools])
+    reader = CaseReader(table, read_cell, cache(partial(read_attachment, folder)))
+    cases = reader.read()
+    problems += reader.problems
+    prompt = system = Template("", (), "")
+    with problems:
+        prompt = _prompt(folder, settings, table.columns)
+        if settings.system:
+            system = read_template(folder / settings.system, table.columns)
+        if not system.columns:
+            prompt.require_a_column(shown(folder / (settings.prompt or DEFAULT_PROMPT)))
+    with problems:
+        if settings.extract:
+            _check_extract(settings.extract)
+    blank = [case.id for case in cases if not (case.skip or case.input.strip() or case.files)]
+    if blank and "input" in prompt.columns:
+        log.warning(f"{table.name}: the input is blank in {listed(blank)}.")
+    parameters = {tool["name"]: tool["parameters"] for tool in tools}
+    grader = Grader(
+        registry, settings.extract, settings.judge_threshold, parameters, settings.all_checks
+    )
+    grader.columns_read |= read_evidence(registry, table, cases, problems)
+    if reader.rules.read_category:
+        grader.columns_read.add("category")
+    parts = (prompt, system, tools, grader, judge, schema, reader.rules)
+    return Inputs(folder, settings, sheet, table, cases, *parts)
+
+
+def damage_since(baseline: Snapshot, cases: Sequence[Case]) -> list[Damage]:
+    """The cells that a spreadsheet has rewritten since the baseline was accepted."""
+    model = parse_spec(baseline.model)
+    return find_damage(baseline, cases, model.target if model.provider.kind == "column" else "")
+
+
+def files_of(folder: Path, values: Mapping[str, object]) -> list[Path]:
+    """The files of a suite with these settings, present or not. No other output may replace one."""
+    named = (values.get(name) for name in ("tests", "prompt", "system", "tools", "schema"))
+    names = [*_USUAL_FILES, *(name for name in named if isinstance(name, str) and name)]
+    return [*(folder / name for name in names), *folder.glob("prompts/judge_*.txt")]

@@ -1,0 +1,261 @@
+"""From a case to its reply: the request, its earlier turns, and any tool loop."""
+
+import math
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from evalsheet.core.records import (
+    FILES,
+    TOOL_RESULTS,
+    Case,
+    Job,
+    Message,
+    Model,
+    Reply,
+    Request,
+    ToolCall,
+    Usage,
+)
+from evalsheet.core.secrets import redact
+from evalsheet.core.text import count, digest, json_line, storable
+from evalsheet.errors import NoVerdict
+from evalsheet.runs.inputs import Inputs
+from evalsheet.settings import MODEL
+
+# From a case to what the model is sent, and to what the judge is told of it.
+
+_NO_RESULT = Message("tool", "No result is available.")
+
+
+def text_of_files(case: Case) -> str:
+    """The placeholders of its text files. Several are told apart by their names."""
+    texts = [file for file in case.files if file.is_text]
+    if len(texts) == 1:
+        return texts[0].placeholder
+    return "\n\n".join(f"<file name={json_line(f.name)}>\n{f.placeholder}\n</file>" for f in texts)
+
+
+def _cells(case: Case) -> Mapping[str, str]:
+    return {**case.cells, FILES: text_of_files(case)} if case.files else case.cells
+
+
+def history_after(request: Request, reply: Reply) -> tuple[Message, ...]:
+    """The whole exchange, for the next turn. Every provider wants each tool call answered."""
+    return (*request.turns, *reply.messages, *[_NO_RESULT] * len(reply.tool_calls or ()))
+
+
+class Requests:
+    def __init__(
+        self, inputs: Inputs, cell_columns: Sequence[str] = (), *, names_conversations: bool = False
+    ) -> None:
+        self._inputs, self._columns = inputs, cell_columns
+        self.names_conversations = names_conversations
+        self._options = inputs.settings.request_options(MODEL)
+        self._places_files = FILES in (*inputs.prompt.columns, *inputs.system.columns)
+
+    def _system(self, case: Case) -> str:
+        cells = _cells(case)
+        if case.follows:  # a later turn need not repeat the cells that set the conversation up
+            given = (pair for turn in case.turns for pair in _cells(turn).items())
+            cells = {**cells, **{column: text for column, text in given if text.strip()}}
+        return self._inputs.system.fill(cells)
+
+    def systems(self, cases: Sequence[Case]) -> Iterator[str]:
+        """The system prompt of each call. A tool loop counts as two, which most of them reach."""
+        for case in (case for case in cases if not case.skip):
+            calls = self._inputs.settings.repeat * (1 if case.tool_results is None else 2)
+            yield from [self._system(case)] * calls
+
+    def of(self, job: Job, earlier: tuple[Message, ...] = (), conversation: str = "") -> Request:
+        inputs, case = self._inputs, job.case
+        cells = _cells(case)
+        prompt = inputs.prompt.fill(cells)
+        if case.files and cells[FILES] and not self._places_files:
+            prompt = f"{cells[FILES]}\n\n{prompt}"
+        return Request(
+            prompt,
+            self._system(case),
+            self._options,
+            inputs.schema,
+            inputs.tools,
+            job.repeat,
+            {column: case.cells[column] for column in self._columns},
+            users_schema=inputs.schema is not None,
+            history=earlier or case.history,
+            files=case.files,
+            conversation=conversation,
+        )
+
+
+def _lines(turns: Sequence[Message]) -> Iterator[str]:
+    for turn in turns:
+        speaker = "Tool result" if turn.role == "tool" else turn.role.capitalize()
+        if said := " ".join([turn.text, *(f"[attached: {f.name}]" for f in turn.files)]).strip():
+            yield f"{speaker}: {said}"
+        for call in turn.tool_calls:
+            yield f"Assistant calls {call.name}: {json_line(call.arguments)}"
+
+
+def input_for_judge(case: Case, request: Request, reply: Reply | None) -> str:
+    """The case's input, or all that led up to the reply. The prompt under test is left out."""
+    turns = [*request.turns, *(reply.steps if reply else ())]
+    if len(turns) == 1 and not case.files:
+        return case.input
+    prompts = [position for position, turn in enumerate(turns) if turn.role == "user"]
+    for position, turn in zip(reversed(prompts), reversed(case.turns), strict=False):
+        turns[position] = replace(turns[position], text=turn.input)
+    # Indented, so that no line of a turn can pass for the start of another.
+    return "\n".join(line.replace("\n", "\n  ") for line in _lines(turns))
+
+
+# Answers a model's tool calls with the case's canned results, until it gives its reply.
+
+
+def _total(replies: Sequence[Reply], steps: tuple[Message, ...], unfinished: str) -> Reply:
+    usages = tuple(reply.usage for reply in replies if reply.usage)
+    total = Usage(sum(usage.input for usage in usages), sum(usage.output for usage in usages))
+    costs = [reply.cost for reply in replies]
+    return replace(
+        replies[-1],
+        usage=total if len(usages) == len(replies) else None,
+        cost=None if None in costs else math.fsum(filter(None, costs)),
+        seconds=sum(reply.seconds for reply in replies),
+        cached=all(reply.cached for reply in replies),
+        steps=steps,
+        step_usages=usages,
+        unfinished=unfinished,
+    )
+
+
+def _result(call: ToolCall, number: int, results: Mapping[str, str | tuple[str, ...]]) -> str:
+    """Raises LookupError, with the reason."""
+    given = results.get(call.name)
+    if given is None:
+        raise LookupError(f"it called {call.name}, which has no result in {TOOL_RESULTS}")
+    if not isinstance(given, str) and number > len(given):
+        raise LookupError(
+            f"it called {call.name} {number} times, and {TOOL_RESULTS} has no result for that "
+            f"call, only {len(given)}"
+        )
+    return given if isinstance(given, str) else given[number - 1]
+
+
+def run_loop(
+    model: Model, request: Request, results: Mapping[str, str | tuple[str, ...]], max_steps: int
+) -> Reply:
+    replies: list[Reply] = []
+    made = Counter[str]()
+    while True:
+        replies.append(reply := model(request))
+        if not reply.tool_calls or reply.ending != "complete" or reply.secrets:
+            return _total(replies, request.steps, "")
+        answers = []
+        try:
+            for call in reply.tool_calls:
+                made[call.name] += 1
+                answers.append(Message("tool", _result(call, made[call.name], results)))
+        except LookupError as lack:
+            return _total(replies, request.steps, str(lack))
+        if len(replies) == max_steps:
+            why = f"it was still calling tools after {count(max_steps, 'step')}; see --max-steps"
+            return _total(replies, request.steps, why)
+        request = replace(request, steps=(*request.steps, *reply.messages, *answers))
+
+
+def each_call(request: Request, reply: Reply) -> Iterator[tuple[Request, Reply]]:
+    """What was sent and what came back at each step that led to this reply."""
+    for position, step in enumerate(reply.steps):
+        if step.role == "assistant":
+            said = Reply(step.text, tool_calls=step.tool_calls)
+            yield replace(request, steps=reply.steps[:position]), said
+    yield replace(request, steps=reply.steps), replace(reply, steps=())
+
+
+# Gets the reply to a job, after those of its earlier turns. Each turn is asked once. A run, a dry
+# run, a batch and a refresh all go through this, each with its own way to answer.
+
+Answer = Callable[[Case, Request], Reply]  # one turn, tool loop included. Raises NoVerdict
+
+
+class Exchange(NamedTuple):
+    request: Request
+    reply: Reply | NoVerdict
+
+
+def _first_branches(cases: Sequence[Case]) -> dict[str, str]:
+    """For each turn, the last turn of the first conversation that passes through it."""
+    followed = {case.follows.id for case in cases if case.follows}
+    branches: dict[str, str] = {}
+    for last in (case for case in cases if case.id not in followed):
+        for turn in last.turns:
+            branches.setdefault(turn.id, last.id)
+    return branches
+
+
+class Exchanges:
+    """`remembers` is for a service that keeps the turns itself, and so cannot share one between
+    two branches. Each later branch gets a conversation of its own, from the first turn on."""
+
+    def __init__(
+        self, requests: Requests, cases: Sequence[Case], answer: Answer, *, remembers: bool = False
+    ) -> None:
+        self._requests, self._answer = requests, answer
+        self._followed = {case.follows.id: case.follows for case in cases if case.follows}
+        self._branches = _first_branches(cases) if remembers else {}
+        self._salt = os.urandom(8).hex()  # so that no conversation is taken up by a later run
+        self._done: dict[tuple[str, int, str], Exchange] = {}
+        self._locks: dict[tuple[str, int, str], threading.Lock] = {}
+
+    def __call__(self, job: Job) -> Exchange:
+        """Never raises."""
+        return self._turn(job, self._earlier(job), job)
+
+    def request(self, job: Job) -> Request:
+        return self._request(job, self._earlier(job), job)
+
+    def _earlier(self, job: Job) -> Exchange | None:
+        """A worker asks for what it needs itself, and holds one lock at a time: no deadlock."""
+        exchange = None
+        for turn in job.case.turns[:-1] if job.case.follows else ():
+            exchange = self._turn(Job(turn, job.repeat), exchange, job)
+            if isinstance(exchange.reply, NoVerdict):
+                why = NoVerdict(f"{exchange.reply} (in its earlier turn {turn.id})")
+                return Exchange(exchange.request, why)
+        return exchange
+
+    def _request(self, job: Job, earlier: Exchange | None, goal: Job) -> Request:
+        conversation = ""
+        if self._requests.names_conversations:
+            branch = self._branches.get(goal.case.id) or job.case.turns[0].id
+            conversation = digest([self._salt, branch, job.repeat])
+        if earlier and isinstance(earlier.reply, Reply):
+            return self._requests.of(
+                job, history_after(earlier.request, earlier.reply), conversation
+            )
+        return self._requests.of(job, (), conversation)
+
+    def _turn(self, job: Job, earlier: Exchange | None, goal: Job) -> Exchange:
+        if self._followed.get(job.case.id) != job.case:
+            return self._ask(job, earlier, goal)
+        key = job.case.id, job.repeat, self._branches.get(goal.case.id, "")
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in self._done:
+                self._done[key] = self._ask(job, earlier, goal)
+            return self._done[key]
+
+    def _ask(self, job: Job, earlier: Exchange | None, goal: Job) -> Exchange:
+        request = self._request(job, earlier, goal)
+        if earlier and isinstance(earlier.reply, NoVerdict):
+            return Exchange(request, earlier.reply)
+        try:
+            return Exchange(request, self._answer(job.case, request))
+        except NoVerdict as failure:  # without its traceback, which would hold every frame
+            return Exchange(request, NoVerdict(str(failure)))
+        except Exception as error:  # one case must never lose the others
+            return Exchange(
+                request, NoVerdict(storable(redact(f"{type(error).__name__}: {error}")))
+            )

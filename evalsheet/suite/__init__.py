@@ -1,1 +1,0 @@
-"""The steps that runner.py and regress.py put together."""

@@ -1,0 +1,1 @@
+"""The work of each command but `run`, with no printing."""

@@ -1,0 +1,1 @@
+"""`audit`: finds checks that a wrong reply would pass."""

@@ -1,0 +1,1 @@
+"""`calibrate`: measures the judge against people's labels."""

@@ -1,0 +1,116 @@
+"""Asks a judge many questions outside a run, behind a run's cache, retries and caps."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from evalsheet.checks.judge import PairwiseJudge
+from evalsheet.core.records import Json, Reply, Request
+from evalsheet.core.secrets import hide_secrets
+from evalsheet.errors import InputError, NoVerdict
+from evalsheet.models.adapters.replay import FakeModel
+from evalsheet.models.calls import Calls
+from evalsheet.models.endpoint import judge_endpoint
+from evalsheet.models.wrappers import Cached
+from evalsheet.settings import Settings, merge, read_keys
+from evalsheet.store.journal import Journal
+from evalsheet.store.results import read_run
+
+Q = TypeVar("Q")
+T = TypeVar("T")
+Choice = tuple[str, str] | NoVerdict  # the winner and the reason, or why there is none
+NONE = "none"  # in place of a verdict that could not be had
+_WHERE = ("base_url", "api_key_env")
+
+
+def winner(choice: Choice) -> str:
+    return NONE if isinstance(choice, NoVerdict) else choice[0]
+
+
+def reason(choice: Choice) -> str:
+    return str(choice) if isinstance(choice, NoVerdict) else choice[1]
+
+
+def judge_settings(folder: Path, flags: Mapping[str, object]) -> Settings:
+    """With no judge named, it is the one that graded the last run, set up as it was then."""
+    keys, given = read_keys(folder), dict(flags)
+    for name in _WHERE:  # the judge is the only model that is called
+        if name in given:
+            given.setdefault(f"judge_{name}", given.pop(name))
+    earlier: Json = {}
+    if "judge" not in given:
+        with suppress(InputError):
+            out = keys.get("out", "results")
+            earlier = Journal(folder, out).flags_of(read_run(folder / out)) or {}
+    kept = {n: v for n, v in earlier.items() if n.startswith("judge") or n in ("model", *_WHERE)}
+    return merge(keys, (kept if None not in kept.values() else {}) | given)
+
+
+class Asker:
+    """A Model, too. Making one checks the key and the price, and calls nothing."""
+
+    def __init__(self, calls: Calls, is_readable: Callable[[Reply], bool]) -> None:
+        self._endpoint = judge_endpoint(calls.folder, calls.settings)
+        calls.require_access(self._endpoint, "judge")
+        calls.require_key(self._endpoint)
+        self._model = calls.open(self._endpoint, "judge", is_readable)
+        self.calls = calls
+        self._noting: list[Request] | None = None
+        self.unreached = False  # some call failed, which says nothing about the judge's quality
+        self.on_answer: Callable[[], None] = lambda: None
+
+    @property
+    def name(self) -> str:
+        return self._model.name if isinstance(self._model, FakeModel) else self._endpoint.name
+
+    def __call__(self, request: Request) -> Reply:
+        if self._noting is not None:
+            self._noting.append(request)
+            raise NoVerdict
+        try:
+            return hide_secrets(self._model(request))
+        except NoVerdict:
+            self.unreached = True
+            raise
+
+    def _forget_cached(self, ask: Callable[[Q], object], questions: Sequence[Q]) -> None:
+        """A pass that calls nothing, to learn which stored verdicts --no-cache will replace."""
+        if self.calls.settings.no_cache and isinstance(self._model, Cached):
+            self._noting = []
+            for question in questions:
+                with suppress(NoVerdict):
+                    ask(question)
+            self._model.forget(self._noting)
+            self._noting = None
+
+    def each(self, ask: Callable[[Q], T], questions: Sequence[Q]) -> list[T | NoVerdict]:
+        def answer(question: Q) -> T | NoVerdict:
+            try:
+                with self.calls.workers.job():
+                    return ask(question)
+            except NoVerdict as error:
+                return NoVerdict(str(error))
+            finally:
+                self.on_answer()
+
+        self._forget_cached(ask, questions)
+        with ThreadPoolExecutor(self.calls.workers.threads) as pool:
+            answers = list(pool.map(answer, questions))
+        if self.unreached and isinstance(self._model, FakeModel):
+            raise InputError(
+                "The fake judge has no recorded verdict for this. Name a real one with "
+                "--judge SPEC, such as --judge ollama:MODEL."
+            )
+        return answers
+
+    def in_both_orders(self, pairs: Sequence[tuple[str, str, str]]) -> list[tuple[Choice, Choice]]:
+        """For each (input, a, b): the choice with `a` shown first, and with `b` shown first."""
+        judge = PairwiseJudge(self.calls.folder, self.calls.settings)
+        questions = [(*pair, swap) for pair in pairs for swap in (False, True)]
+        choices = self.each(lambda question: judge.ask(self, *question), questions)
+        return list(zip(choices[::2], choices[1::2], strict=True))
+
+    def spend(self) -> Json:
+        return self.calls.spend() | {"replayed": isinstance(self._model, FakeModel)}

@@ -1,0 +1,1 @@
+"""`matrix`: runs each prompt with each model, and ranks them."""

@@ -1,0 +1,212 @@
+"""Ranks the runs of a matrix, and says what may be concluded from that."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from evalsheet.core.records import Json, Run, graded
+from evalsheet.core.stats import SIGNIFICANT, Counts, paired_difference, sign_test
+from evalsheet.core.text import clip, count, dollars, listed
+from evalsheet.reports.figures import chance, interval, percent
+
+# Ranks the runs of a matrix: the best, what is beaten, and what the suite cannot tell apart.
+
+
+class Gap(NamedTuple):
+    """From the best run, in points, case by case."""
+
+    points: float
+    low: float
+    high: float
+    wins: int
+    losses: int
+
+    @property
+    def p_value(self) -> float:
+        """Two-sided, since the best was chosen by these same results."""
+        return min(1.0, 2 * sign_test(min(self.wins, self.losses), self.wins + self.losses))
+
+    @property
+    def is_clear(self) -> bool:
+        return self.high < 0 and self.losses > self.wins and self.p_value <= SIGNIFICANT
+
+
+@dataclass
+class Entrant:
+    name: str
+    prompt: str
+    model: str
+    out: str
+    run: Run
+    gap: Gap | None = None
+    is_best: bool = False
+    is_unbeaten: bool | None = None  # None if that cannot be told
+
+    @property
+    def score(self) -> float | None:
+        """An error is not a failure, so a run that has one gets no score to be ranked by."""
+        return None if self.run.summary["errors"] else self.run.summary["score"]
+
+    @property
+    def critical(self) -> list[str]:
+        """The critical cases that it fails."""
+        return [each.id for each in self.run.results if each.critical and each.status == "fail"]
+
+    @property
+    def cost(self) -> float | None:
+        """In USD for 1,000 cases, each asked once."""
+        total: float | None = self.run.spend["list_cost"]
+        if total is None or self.run.summary["errors"]:
+            return None
+        asked = sum(result.status != "skip" for result in self.run.results)
+        repeats: int = self.run.summary["settings"].get("repeat", 1)
+        return round(1000 * total / asked / repeats, 8)
+
+
+def _gap(best: Run, other: Run) -> Gap:
+    both = [
+        (a.status == "pass", b.status == "pass", a.points)
+        for a, b in zip(best.results, other.results, strict=True)
+        if a.status in ("pass", "fail") and a.points
+    ]
+    pairs = [(Counts(a, 1), Counts(b, 1)) for a, b, _ in both]
+    difference = paired_difference(pairs, [points for _, _, points in both])
+    return Gap(*difference, sum(b > a for a, b, _ in both), sum(b < a for a, b, _ in both))
+
+
+def _is_unbeaten(one: Entrant, scored: Sequence[Entrant]) -> bool | None:
+    """Beaten is another that is as good on both score and cost, and better on one."""
+    rivals = [e for e in scored if e is not one and (e.score or 0) >= (one.score or 0)]
+    if one.cost is None:
+        return None if rivals else True
+    priced = [(e.score, e.cost) for e in rivals if e.cost is not None]
+    return not any(
+        cost <= one.cost and (score, cost) != (one.score, one.cost) for score, cost in priced
+    )
+
+
+def ranked(entrants: Sequence[Entrant]) -> list[Entrant]:
+    """Best first: by score, and then by cost. Those with no score come last."""
+    order = sorted(
+        entrants,
+        key=lambda e: (e.score is None, -(e.score or 0), math.inf if e.cost is None else e.cost),
+    )
+    scored = [entrant for entrant in order if entrant.score is not None]
+    fit = [entrant for entrant in scored if not entrant.critical]
+    for entrant in scored:
+        entrant.is_best = entrant is scored[0]
+        entrant.gap = None if entrant.is_best else _gap(scored[0].run, entrant.run)
+        entrant.is_unbeaten = not entrant.critical and _is_unbeaten(entrant, fit)
+    return order
+
+
+# What `matrix` prints: one table, and what may be concluded from it.
+
+TITLES = ("Combination", "Score", "95% interval", "Cost/1,000", "p95", "Against the best")
+UNBEATEN = "Nothing here beats it on both score and cost."
+
+
+def cells(entrant: Entrant) -> tuple[str, ...]:
+    summary, p95 = entrant.run.summary, entrant.run.spend["p95_seconds"]
+    against = "best" if entrant.is_best else ""
+    if gap := entrant.gap:
+        against = f"{gap.points:+.1f} points ({gap.low:+.1f} to {gap.high:+.1f})"
+    elif summary["errors"]:
+        against = f"not ranked: {count(summary['errors'], 'error')}"
+    against += "; fails a critical case" * bool(entrant.critical and against)
+    return (
+        entrant.name,
+        percent(entrant.score),
+        interval(*summary["interval"]) if summary["interval"] and not summary["errors"] else "",
+        "unknown" if entrant.cost is None else dollars(entrant.cost),
+        "unknown" if p95 is None else f"{p95:.2f} s",
+        against,
+    )
+
+
+def _on_differences(entrants: Sequence[Entrant]) -> Iterator[str]:
+    best = entrants[0]
+    if worse := [each.name for each in entrants if each.gap and each.gap.is_clear]:
+        others = "all the others" if len(worse) == len(entrants) - 1 > 1 else listed(worse)
+        yield f"{best.name} scores higher beyond chance than {others}."
+    for each in entrants:
+        if (gap := each.gap) and gap.wins > gap.losses:
+            yield (
+                f"{each.name} has fewer points than {best.name}, but passes more cases: where "
+                f"they differ, {gap.wins:,} against {gap.losses:,}."
+            )
+        elif gap and not gap.is_clear:
+            cases, differ = count(graded(best.run.summary), "case"), gap.wins + gap.losses
+            yield (
+                f"The suite is too small to tell {each.name} from {best.name}: they differ on "
+                f"{differ or 'none'} of its {cases}"
+                + f" ({chance(gap.p_value)})" * bool(differ)
+                + "."
+            )
+
+
+def conclusions(entrants: Sequence[Entrant]) -> Iterator[str]:
+    for each in entrants:
+        if each.critical:
+            failed = listed(each.critical)
+            yield f"The gate would block {each.name}, because a critical case fails: {failed}."
+    yield from _on_differences(entrants)
+    whole = [each for each in entrants if not each.run.summary["errors"]]
+    if len(whole) < len(entrants):
+        yield (
+            "A combination with errors is not ranked. Run the command again, without --no-cache: "
+            "what an API has answered is in the cache."
+        )
+    if whole and all(each.score is None for each in whole):
+        yield "No case has a check and points, so there is no score to rank by."
+    if replayed := [each.name for each in whole if each.run.summary["replayed"]]:
+        yield f"No model was called for {listed(replayed)}, and a replay has no cost or latency."
+    if unpriced := [e.name for e in whole if e.cost is None and not e.run.summary["replayed"]]:
+        yield (
+            f"The cost of {listed(unpriced)} is unknown, so it beats nothing on cost. "
+            "An API's price can be set with `prices` in evalsheet.toml."
+        )
+    judges = [*dict.fromkeys(filter(None, (each.run.summary["judge"] for each in entrants)))]
+    if len(judges) > 1:
+        yield f"The recorded verdicts are of different judges ({listed(judges)}). Name one --judge."
+    elif judges:
+        yield f"The judge of all was {judges[0]}. Its cost is not in the table."
+
+
+def table_lines(entrants: Sequence[Entrant]) -> Iterator[str]:
+    rows = [TITLES, *((clip(name, 70), *rest) for name, *rest in map(cells, entrants))]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    marks = [" ", *("*" if each.is_unbeaten else " " for each in entrants)]
+    for mark, row in zip(marks, rows, strict=True):
+        padded = (
+            cell.rjust(width) if 0 < position < len(row) - 1 else cell.ljust(width)
+            for position, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        yield f"{mark} {'  '.join(padded)}".rstrip()
+    if "*" in marks:
+        yield from ("", f"* {UNBEATEN}")
+
+
+def entrant_json(entrant: Entrant) -> Json:
+    summary, spend, gap = entrant.run.summary, entrant.run.spend, entrant.gap
+    points = gap.points if gap else 0.0 if entrant.is_best else None
+    return {
+        **{name: getattr(entrant, name) for name in ("name", "prompt", "model", "score")},
+        "interval": None if summary["errors"] else summary["interval"],
+        "cost_per_1000": entrant.cost,
+        "p95_seconds": spend["p95_seconds"],
+        "out": entrant.out,
+        "passed": summary["passed"],
+        "failed": summary["failed"],
+        "errors": summary["errors"],
+        "critical": entrant.critical,
+        "best": entrant.is_best,
+        "unbeaten": entrant.is_unbeaten,
+        "difference": points and round(points, 4),
+        "difference_interval": gap and [round(gap.low, 4), round(gap.high, 4)],
+        "p_value": gap and gap.p_value,
+        "clearly_worse": gap and gap.is_clear,
+        "list_cost": spend["list_cost"],
+        "cost": spend["cost"],
+    }

@@ -1,0 +1,1 @@
+"""`resolve`: settles a git conflict in a suite's files."""

@@ -1,0 +1,1 @@
+"""`review`: takes a person's marks into the sheet and the labels."""

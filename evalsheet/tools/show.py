@@ -1,0 +1,156 @@
+"""All that is known about one case, for `show` and the report."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from evalsheet.core.records import (
+    Attempt,
+    Check,
+    Job,
+    Json,
+    Message,
+    Outcome,
+    Reply,
+    Request,
+    Result,
+    Run,
+)
+from evalsheet.core.snapshots import Entry
+from evalsheet.core.text import dollars, json_line
+from evalsheet.errors import InputError
+from evalsheet.gate.freshness import fresh_inputs
+from evalsheet.runs.requests import Exchanges, Requests
+from evalsheet.store.exchanges import stored_reply
+from evalsheet.store.journal import Journal, case_of
+
+# The attempts behind each result, for `show` and the report.
+
+_UNKNOWN = Request("(not known: run the suite again to see it)")
+
+
+def deciding_outcome(result: Result) -> Outcome:
+    return Outcome(Check(result.assertion_type, result.expected), result.status, result.reason)
+
+
+def _rebuilt(result: Result, request: Request) -> Attempt:
+    outcomes = [deciding_outcome(result)]
+    reply = stored_reply(result.actual, "complete")
+    return Attempt(Job(case_of(result, outcomes, {}), 0), request, reply, outcomes)
+
+
+def attempts_by_case(
+    folder: Path, keys: Json, out: str, run: Run, ids: Collection[str]
+) -> dict[str, list[Attempt]]:
+    """From the journal; for results made elsewhere, what the tracked files can still tell."""
+    found: dict[str, list[Attempt]] = {name: [] for name in ids}
+    for attempt in Journal(folder, out).attempts_of(run):
+        if attempt.job.case.id in found:
+            found[attempt.job.case.id].append(attempt)
+    if any(found.values()):
+        return found
+    sent = {}
+    with suppress(InputError):
+        inputs = fresh_inputs(folder, keys, out, run)
+        said = {result.id: result.actual for result in run.results}
+        exchange = Exchanges(
+            Requests(inputs), inputs.cases, lambda case, _: stored_reply(said[case.id], "complete")
+        )
+        sent = {c.id: exchange.request(Job(c, 0)) for c in inputs.cases if c.id in found}
+    for result in run.results:
+        if result.id in found and result.status != "skip":
+            found[result.id] = [_rebuilt(result, sent.get(result.id, _UNKNOWN))]
+    return found
+
+
+# What `show` prints: all that is known about one case.
+
+_MARKS = {
+    "pass": "pass ",
+    "fail": "FAIL ",
+    "error": "ERROR",
+    "skip": "not run,",
+    "unscored": "unscored,",
+}
+_SPEAKERS = {
+    "system": "System prompt",
+    "user": "User",
+    "assistant": "Assistant",
+    "tool": "Tool result",
+}
+
+
+def _block(title: str, text: str) -> Iterator[str]:
+    yield from ("", f"--- {title}", text)
+
+
+def _call_facts(reply: Reply) -> str:
+    if not reply.seconds:
+        return ""
+    tokens = f"{reply.usage.input} tokens in, {reply.usage.output} out, " if reply.usage else ""
+    paid = "from the cache" if reply.cached else dollars(reply.cost)
+    return f" ({tokens}{reply.seconds:.2f} s, {paid})"
+
+
+def _turns(turns: Sequence[Message], titles: Mapping[str, str], run: str = "") -> Iterator[str]:
+    for turn in turns:
+        yield from ("", f"--- {titles[turn.role]}{run}", *filter(None, [turn.text]))
+        yield from (f"Calls {call.name} {json_line(call.arguments)}" for call in turn.tool_calls)
+        yield from (f"Attached: {file.name} ({file.media_type})" for file in turn.files)
+
+
+def _request(request: Request, run: str = "") -> Iterator[str]:
+    *earlier, prompt = request.messages
+    yield from _turns(earlier, _SPEAKERS, run)
+    yield from _turns([prompt], {"user": "Prompt"}, run)
+
+
+def _attempt(attempt: Attempt, run: str) -> Iterator[str]:
+    if reply := attempt.reply:
+        yield from _turns(reply.steps, _SPEAKERS, run)
+        yield from _block(f"Raw reply{run}{_call_facts(reply)}", reply.raw or reply.text)
+        for call in reply.tool_calls or ():
+            yield f"Calls {call.name} {json_line(call.arguments)}"
+    yield from ("", f"--- Checks{run}")
+    for outcome in attempt.outcomes:
+        check = outcome.check
+        field = f" on {check.field}" if check.field else ""
+        expected = f": {check.expected}" if check.expected else ""
+        yield f"{_MARKS[outcome.status]} {check.kind}{field}{expected}"
+        if outcome.reason:
+            yield f"      {outcome.reason}"
+    for reply in (reply for judging in attempt.judgings for reply in judging.replies):
+        yield from _block(
+            f"The judge's raw reply{run}{_call_facts(reply)}", reply.raw or reply.text
+        )
+
+
+def _facts(attempt: Attempt) -> object:
+    reply = attempt.reply
+    said = reply and (reply.actual, reply.raw, reply.steps)
+    return attempt.request.history, said, attempt.outcomes
+
+
+def case_lines(
+    result: Result, attempts: Sequence[Attempt], before: Entry | None, source: str
+) -> Iterator[str]:
+    runs = (
+        f", {result.passes} of {result.runs} runs"
+        if result.runs > 1 and result.status != "unscored"
+        else ""
+    )
+    yield f"{result.id}: {result.status}{runs}   (from {source})"
+    if not attempts:
+        yield f"Skipped: {result.reason}"
+    for number, attempt in enumerate(attempts, 1):
+        run = f", run {number}" if len(attempts) > 1 else ""
+        if number > 1 and _facts(attempt) == _facts(attempts[number - 2]):
+            yield f"--- Run {number} is the same."
+            continue
+        if number == 1:
+            yield from _request(attempt.request)
+        elif attempt.request.history != attempts[number - 2].request.history:
+            yield from _request(attempt.request, run)
+        yield from _attempt(attempt, run)
+    if before and before.status != "unscored":
+        yield from _block(f"The baseline's answer ({before.status})", before.answer)
