@@ -6,13 +6,16 @@ FLOORS := .venv/floors
 FLOOR_TESTS := $(addprefix models/test_,providers network batch cluster prices provider_rules) \
 	$(addprefix checks/test_,checks patterns schema)
 
-.PHONY: run test test-floors lint bench
+.PHONY: run test test-fast test-floors lint bench
 
 run: .venv/installed
 	$(BIN)/python runner.py
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses auto --dist loadfile
+
+test-fast: .venv/installed-dev
+	$(BIN)/python -m pytest -m pure tests
 
 test-floors: $(FLOORS)/installed
 	$(FLOORS)/bin/python -m pytest --numprocesses auto $(FLOOR_TESTS:%=tests/%.py)

@@ -7,6 +7,7 @@ from harness import Folder, require
 from loopback import Server
 
 REPORT_ITSELF = re.compile(r"data:|blob:|file:.*/report\.html$")
+NOT_PURE = {"tmp_path", "tmp_path_factory", "server", "browser"}  # fixtures
 OFFLINE = [
     "--disable-gpu",
     "--disable-quic",
@@ -15,6 +16,12 @@ OFFLINE = [
     "--disable-component-update",
     "--disable-sync",
 ]
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if NOT_PURE.isdisjoint(item.fixturenames):
+            item.add_marker("pure")
 
 
 @pytest.fixture

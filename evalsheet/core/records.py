@@ -95,7 +95,7 @@ class Message:
     text: str
     tool_calls: tuple[ToolCall, ...] = ()
     files: tuple[Attachment, ...] = ()
-    echo: str = ""  # see `Reply.echo`
+    echo: str = field(default="", compare=False)  # see `Reply.echo`
 
 
 @dataclass(frozen=True, slots=True)

@@ -231,12 +231,12 @@ def data_files(stored: Fingerprints) -> dict[str, str]:
 def changed_files(folder: Path, stored: Fingerprints, local: Json) -> Iterator[str]:
     """The files that are no longer as the run had them. `local` is from its journal."""
     models = stored.get("imported", {}) | local.get("outside", {})
-    for files, fingerprint in (
+    for files, of_source in (
         (models, _of_model),
         (_named(stored["grading"], _CODE), _of_grading),
     ):
         for name, then in files.items():
-            if [fingerprint(source) for source in as_read(folder / name).values()] != [then]:
+            if [of_source(source) for source in as_read(folder / name).values()] != [then]:
                 yield name
     for name, then in (data_files(stored) | local.get("read", {})).items():
         if fingerprint(folder / name) != then:

@@ -35,7 +35,7 @@ def describe(a, width):
 '''
 PINNED = "caed3448490735de94198f856574ee5b"
 PRINT = (
-    "import sys, pathlib; from evalsheet.sources import code_fingerprint; "
+    "import sys, pathlib; from evalsheet.usercode.sources import code_fingerprint; "
     "print(code_fingerprint(pathlib.Path(sys.argv[1]), []))"
 )
 
