@@ -7,8 +7,6 @@ import threading
 import time
 from dataclasses import replace
 
-from tenacity import RetryCallState, Retrying, retry_if_exception
-
 from evalsheet.core.records import Model, Reply, Request
 from evalsheet.models.endpoint import Endpoint
 from evalsheet.models.replies import TRANSIENT, CallFailed, make_reply
@@ -23,6 +21,7 @@ ATTEMPTS = 8
 _ATTEMPTS_IN_A_QUEUE = 40  # when rate-limited, while other calls are getting through
 _SECONDS_TO_FIND_SERVER = 1.0
 _LOST_IN_A_ROW = 16
+_WORTH_RETRYING = (*TRANSIENT, "unreachable")
 
 
 class Halt:
@@ -71,42 +70,30 @@ class Pace:
                 return
 
 
-def _failure(state: RetryCallState) -> CallFailed:
-    error = state.outcome.exception() if state.outcome else None
-    assert isinstance(error, CallFailed)
-    return error
-
-
-def _worth_retrying(error: BaseException) -> bool:
-    passing = (*TRANSIENT, "unreachable")
-    return isinstance(error, CallFailed) and error.kind in passing and error.may_retry
-
-
 class WithRetries:
     def __init__(
         self, model: Model, endpoint: Endpoint, pace: Pace, workers: Workers, halt: Halt
     ) -> None:
         self._model, self._name, self._pace, self._halt = model, endpoint.name, pace, halt
         self._workers, self._limit = workers, workers.limit_of(endpoint)
-        self._answered = self._lost_in_a_row = 0
+        self._lost_in_a_row = 0
         self._last_answer = 0.0
-        self._retrying = Retrying(
-            retry=retry_if_exception(_worth_retrying),
-            stop=self._enough,
-            wait=self._backoff,
-            sleep=halt.sleep,
-            reraise=True,
-        )
 
     def __call__(self, request: Request) -> Reply:
-        try:
-            reply = self._retrying(self._attempt, request)
-        except CallFailed as failure:
-            self._consider_halting(failure)
-            raise
-        self._answered, self._lost_in_a_row = self._answered + 1, 0
-        self._last_answer = time.monotonic()
-        return reply
+        started, attempts = time.monotonic(), 1
+        while True:
+            try:
+                return self._attempt(request)
+            except CallFailed as failure:
+                if failure.kind not in _WORTH_RETRYING or not failure.may_retry:
+                    self._consider_halting(failure)
+                    raise
+                seconds = self._backoff(failure, attempts)
+                if self._has_tried_enough(failure, attempts, started):
+                    self._consider_halting(failure)
+                    raise
+            self._halt.sleep(seconds)
+            attempts += 1
 
     def _attempt(self, request: Request) -> Reply:
         # The outcome is noted before the slot is freed, or one more request would slip out.
@@ -120,19 +107,18 @@ class WithRetries:
                     self._halt.set(str(failure))
                 raise
             self._limit.replied(reply)
-            return reply
+        self._lost_in_a_row, self._last_answer = 0, time.monotonic()
+        return reply
 
-    def _enough(self, state: RetryCallState) -> bool:
-        kind = _failure(state).kind
-        if kind == "unreachable" and not self._answered:
-            return (state.seconds_since_start or 0) > _SECONDS_TO_FIND_SERVER
-        in_a_queue = kind == "rate_limit" and self._last_answer > state.start_time
-        return state.attempt_number >= (_ATTEMPTS_IN_A_QUEUE if in_a_queue else ATTEMPTS)
+    def _has_tried_enough(self, failure: CallFailed, attempts: int, started: float) -> bool:
+        if failure.kind == "unreachable" and not self._last_answer:
+            return time.monotonic() - started > _SECONDS_TO_FIND_SERVER
+        in_a_queue = failure.kind == "rate_limit" and self._last_answer > started
+        return attempts >= (_ATTEMPTS_IN_A_QUEUE if in_a_queue else ATTEMPTS)
 
-    def _backoff(self, state: RetryCallState) -> float:
-        failure = _failure(state)
+    def _backoff(self, failure: CallFailed, attempts: int) -> float:
         first = 1.0 if failure.kind == "rate_limit" else 0.1
-        doubled = first * 2 ** min(state.attempt_number - 1, 5)
+        doubled = first * 2 ** min(attempts - 1, 5)
         seconds = doubled * random.uniform(0.5, 1) if failure.wait is None else failure.wait
         if failure.kind == "rate_limit":
             self._pace.pause(seconds)
