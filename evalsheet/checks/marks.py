@@ -101,7 +101,8 @@ _LONGEST_REPLY = 100_000  # characters, in which a label is looked for
 _FENCED = re.compile(r"\s*+(```|~~~)[\w-]*+[ \t]*+\n(.*\S)\s*\1\s*", re.DOTALL)
 _KIND = (
     r"(?:(?:the|my) )?(?:(?:final|correct|overall|predicted) )?(?:answer|label|category|class"
-    r"|classification|sentiment|intent|verdict|decision|prediction|result|topic|priority|language)"
+    r"|classification|sentiment|intent|verdict|decision|prediction|result|topic|priority|language"
+    r"|option|choice)"
 )
 # A label ends with its sentence, or where its explanation starts.
 _LABEL = (
@@ -117,15 +118,20 @@ _OPENING = re.compile(
     r"(?i)(?!(?:sure|okay|hello|hi|thanks?|certainly|of course)\b)"
     r"(?:(?:(?:this|that)(?: \w+)?|it|the \w+(?= is [^.\n]++\.?\Z)"
     r"|the (?:e-?mail|message|text|review|statement|ticket))"
-    rf"(?: is|'s) (?:classified as )?(?-i:an? )?)?{_LABEL}"
+    r"(?: is|'s) (?:classified as )?(?-i:an? )?|i(?: would|'d)? classify (?:this|it)(?: \w+)? as )?"
+    rf"{_LABEL}"
 )
 _ONE_LINE = re.compile(
     r"\(?([A-Z])[).] (?!.*\b[A-Z][).] ).+"  # C) Paris
     r"|\*\*([^*:\n]++)\*\*: (?!(?i:not?)\b)(?:\w+ ){2}.+"  # **Spam**: it asks for money
     r"|[*_]*+(?!(?i:not?)\b)[^\W\d]++[*_]*+:(?:\*\*)? ([^\s:]++(?: [^\s:]++)?)"  # Severity: high
 )
+_OPTION = re.compile(r"(?m)^[*_]*+\(?([A-Z])[).] (?=\S)")
+_YES_OR_NO = re.compile(r"(?i)(?:yes|no|true|false)[,.!] ")
 _BEFORE_BOLD = re.compile(r"(?:\A|\n|[.!:] |\b(?:is|as|be|under|to)(?: an?| the)? )[*_\"']*\Z")
-_DOUBT = re.compile(r"(?i)n't\b|\b(?:not|never|no|if|whether|either|could|might|may|unless)\b")
+_DOUBT = re.compile(
+    r"(?i)n't\b|\b(?:not|never|no|if|whether|either|could|might|may|unless|unlikely)\b"
+)
 _CHOICE = re.compile(r"(?i)[*_\"']*+(?:\?|,? \(?(?:or|and|but|if|unless|is not|isn't)\b| ?/)")
 _SECOND_THOUGHT = re.compile(
     r"(?i)[.!,\n(—-] ?(?:but )?(?:actually|wait|or|no,|correction|on second thought|just kidding)\b"
@@ -151,8 +157,9 @@ def marked_labels(reply: str) -> set[str]:
     text, marks = marks_in(flagged(reply.strip()))
     found = [each["label"] for each in islice(_NAMED.finditer(text), MOST)]
     found += [text[mark.start : mark.end] for mark in marks if mark.kind == BOX]
-    if not found and not _SECOND_THOUGHT.search(text):
-        for start, end, kind in marks:
+    lists_options = len(_OPTION.findall(text)) > 1
+    if not (found or lists_options or _SECOND_THOUGHT.search(text)):
+        for start, end, kind in () if _YES_OR_NO.match(text) else marks:
             sentence = re.split(r"[.!\n]", text[max(0, start - 200) : start])[-1]
             is_stated = _BEFORE_BOLD.search(sentence.lstrip()) and not _DOUBT.search(sentence)
             if kind == BOLD and is_stated:
@@ -166,5 +173,6 @@ def marked_labels(reply: str) -> set[str]:
             if _EXPLANATION.match(rest) or (opening.start("label") and not bare_label(rest)):
                 found = [opening["label"]]
     found = [label.removesuffix("**") for label in found]  # as in **Label: spam**
+    found = [re.sub(r"\A[*_]*\(?([A-Z])\) (?!.*\b[A-Z]\)).+", r"\1", label) for label in found]
     labels = {"" if QUESTION.search(label) else bare_label(label) for label in found}
     return set() if "" in labels else labels

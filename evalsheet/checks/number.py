@@ -46,6 +46,8 @@ _STATED = re.compile(
 )
 _SUMMING_UP = re.compile(r"(?i)\b(?:total|altogether|in all|now|left|remain)")
 _LOOKS_BACK = re.compile(r"(?i)\W*(?:that|this)\b")
+_UNSURE = re.compile(r"(?i)\b(?:whether|(?:by|in) contrast|would have)\b")
+_TAKEN_BACK = re.compile(r"(?i)(?:that|this|which|it)(?:'s| is| was) (?:wrong|incorrect|not right)")
 _ONE_OF_TWO = re.compile(r"\d%?(?: [a-z]+){0,2},? and (?:[a-z] ?= ?)?[-−$]?\Z")
 
 _NEW_CLAUSE = re.compile(
@@ -130,9 +132,28 @@ def _concludes(numeral: Numeral) -> bool:
     return bool(CONCLUDING.search(sentence) or _SUMMING_UP.search(sentence))
 
 
+def _overlooked(found: Numeral, numerals: list[Numeral], given: set[str]) -> list[Numeral]:
+    """The earlier numerals that may be the answer, where the one found only comments on it."""
+    if _concludes(found):
+        return []
+    others = [n for n in numerals if n.start < found.start and _value(n) != _value(found)]
+    others = [n for n in others if stated(n) and n.digits not in given]
+    if found.digits in given:
+        return [n for n in others if n == numerals[0]]
+    if _follows(_RESULT)(found):
+        return []
+    sentence = _since(_SENTENCE_END, numerals)
+    if _follows(_STATED)(found):
+        return [n for n in others[:1] if _concludes(n) and n not in sentence]
+    in_words = (n for n in others if re.search("[a-z]", n.text[n.end : found.start]))  # not 1, 3, 5
+    return [n for n in in_words if _follows(_STATED)(n) and (given or n in sentence)]
+
+
 def _unmarked(numerals: list[Numeral], given: set[str]) -> Numeral:
     """The last sentence must be a conclusion, or an earlier one may have given the answer."""
     found = _of_sentence(numerals, given)
+    if rivals := _overlooked(found, numerals, given):
+        raise _Ambiguous(rivals[-1], found)
     if _follows(_ONE_OF_TWO)(found):
         raise _Ambiguous(found)
     earlier = numerals[: -len(_since(_SENTENCE_END, numerals))]
@@ -232,7 +253,10 @@ def number(ctx: Context) -> Verdict:
     try:
         if not (answer := _answer(text, marks, ctx.input)):
             raise Ungradable(f"expected {ctx.expected}, but the reply has no number")
-        if not (found := stated(answer)):
+        is_withdrawn = _follows(_UNSURE)(answer) or _TAKEN_BACK.search(
+            text, answer.end, answer.end + _LONGEST_SENTENCE
+        )
+        if is_withdrawn or not (found := stated(answer)):
             raise _Ambiguous(answer)
     except _Ambiguous as doubt:
         raise Ungradable(f"expected {ctx.expected}; {_doubt(*doubt.args)}. {SETTLE}") from None

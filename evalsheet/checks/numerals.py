@@ -62,7 +62,7 @@ _CURRENCY = r"(?:[A-Z]{0,3}\$|USD|EUR|GBP|JPY|CHF|INR|Rs\.?)"
 _GROUPED = rf"['_{_THIN}]"
 _NAME_OR_NUMERAL = re.compile(
     rf"(?P<name>(?<![\dA-Za-z\\])(?!(?:{_CURRENCY}|RM|Rp|kr|is)\d)"
-    r"[A-Za-z]++\d[\dA-Za-z]*+)|"
+    r"[A-Za-z]++\d[\dA-Za-z]*+|\b(?:GPT|COVID|Covid)-\d[\d.a-z]*+)|"
     rf"(?:\d|(?<![\w.])\.\d)(?:\d|[.,]\d|{_GROUPED}\d)*+(?:[eE][-−+]?\d{{1,3}}\b)?|[¼-¾⅐-⅞]"
 )
 _PLAIN = re.compile(
@@ -143,6 +143,7 @@ _NOT_STATED_BEFORE = re.compile(
              | m(?:in|ax)imum|max|tops)(?!\ ?\w) )
       | (?P<unit>%|\ [a-z]+)?,?\ \(?or\ (?:maybe\ |perhaps\ |possibly\ )?[-−]?\$?\d[\d.,]*+
         (?:(?P=unit)|(?![%/]|\ [a-z]))  # in another unit, it is the same amount again
+      | °?(?:\ ?\w+)?\ below\ zero
       | \ (?:is\ not|isn't|is\ wrong|is\ incorrect)\b""",
     re.VERBOSE | re.IGNORECASE,
 )

@@ -12,7 +12,7 @@ from evalsheet.core.records import REVIEW, Verdict
 from evalsheet.core.text import listed, quoted
 
 _MOST_WORDS = 5  # in a label
-_PROSE = re.compile(r"\n|[.!?] |[，。]|^i[ ']|\b(?:sorry|cannot|can't|unable|is|it's)\b(?![-_])")
+_PROSE = re.compile(r"\n|[.!?,] |[，。]|^i[ ']|\b(?:sorry|cannot|can't|unable|is|it's)\b(?![-_])")
 _UNSPACED_LETTER = re.compile(rf"(?=\w)[{UNSPACED}]")
 _WORD = re.compile(r"[\W_]*+([^\W\d_]{4}[\w ]*+)\W*+")
 

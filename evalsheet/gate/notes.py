@@ -43,6 +43,8 @@ def _on_noise(found: Decision) -> Iterator[str]:
         yield (
             f"The baseline's own answer to {listed(regraded)} fails now, so a check has changed "
             f"its verdict, as after an upgrade. If the check is right, accept that: {accept}"
+            + ". A critical case must pass first"
+            * bool({*regraded} & {*found.critical})
         )
     if found.evidence.record_p_value is not None:
         yield from _on_the_record(found)

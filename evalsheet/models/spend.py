@@ -1,5 +1,6 @@
 """Counts what is spent, and holds model and judge together under the caps."""
 
+import logging
 import math
 import re
 import threading
@@ -12,6 +13,8 @@ from evalsheet.core.stats import percentile
 from evalsheet.models.prices import Prices
 from evalsheet.models.replies import MAY_BE_CHARGED, CallFailed
 
+log = logging.getLogger("evalsheet")
+_ROUNDING = 1e-9  # in USD
 CAP_REACHED = "budget_exceeded"
 _COUNT = re.compile(r"(calls|cached|skipped|tokens)$")  # the keys of a spend that can be added
 
@@ -24,6 +27,7 @@ class Budget:
         self._spent = self._reserved = 0.0
         self._sent = self._in_flight = 0
         self._settled = threading.Condition()
+        self._overrun = 0.0  # the most that a reply has cost beyond what it reserved
         self._lacks = ""  # the price of a reply that has come, without which the cap cannot hold
 
     def most(self, prices: Prices | None, request: Request) -> float:
@@ -47,19 +51,19 @@ class Budget:
         if self.dollars is None and self.calls is None:
             return
         dollars = math.inf if self.dollars is None else self.dollars
+
+        def needed(in_flight: int, reserved: float) -> float:
+            return self._spent + reserved + most + (in_flight + 1) * self._overrun
+
         with self._settled:
             # What is in flight usually costs far less than it reserved, which makes room.
-            while (
-                wait
-                and self._in_flight
-                and self._spent + most <= dollars < self._spent + self._reserved + most
-            ):
+            while wait and needed(0, 0) <= dollars < needed(self._in_flight, self._reserved):
                 self._settled.wait()
             if self._lacks:
                 raise CallFailed(f"--budget needs {self._lacks}", "fatal")
             if self.calls is not None and self._sent >= self.calls:
                 raise CallFailed(f"{CAP_REACHED}: --max-calls {self.calls} is used up")
-            if self._spent + self._reserved + most > dollars:
+            if needed(self._in_flight, self._reserved) > dollars:
                 raise CallFailed(
                     f"{CAP_REACHED}: this call could pass --budget {dollars:g} if its reply "
                     "were of full length. Raise that, or lower --max-tokens"
@@ -75,6 +79,12 @@ class Budget:
             self._in_flight -= 1
             self._reserved = self._reserved - most if self._in_flight else 0.0
             self._spent += cost
+            if most and cost > most + self._overrun + _ROUNDING:
+                self._overrun = cost - most
+                log.warning(
+                    "The server billed more tokens than a request allowed, so the calls already "
+                    "sent may pass --budget. Later calls reserve that much more."
+                )
             self._settled.notify_all()
 
 

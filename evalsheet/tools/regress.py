@@ -136,7 +136,10 @@ def _conclude(last: LastRun, decision: Decision, files: VerdictFiles) -> None:
     if last.settings.update:
         only, unfit = chosen_cases(last, decision), {*decision.errors, *decision.critical}
         if unfit.intersection(only or unfit):
-            note = "The baseline was not updated: it takes no errors or failed critical cases."
+            note = (
+                "The baseline was not updated: it takes no errors or failed critical cases. "
+                "Make those pass, by correcting the reply or the check, and run again."
+            )
             decision.notes.append(note)
         else:
             decision.updated = update_baseline(last, decision, only)

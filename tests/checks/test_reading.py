@@ -233,3 +233,39 @@ def test_the_stored_replies_are_read_as_they_are_labelled():
     found = [(*mistake, sample.reply) for sample in samples for mistake in bench.mistakes(sample)]
     assert [each for each in found if each[0] == "false pass"] == []
     assert len(found) <= 0.01 * sum(bool(sample.right) for sample in samples), found
+
+
+@pytest.mark.parametrize(
+    ("question", "reply", "remark"),
+    [
+        ("Solve 3x + 7 = 22", "x = 5. You can plug it back in: 3 × 5 + 7 = 22.", 22),
+        ("", "A leap year has 366 days, instead of the usual 365.", 365),
+        ("", "Spiders have 8 legs, arranged in 4 pairs.", 4),
+        ("Take 25% off $80", "The sale price is $60. You save $20.", 20),
+        ("", "She sold 72 clips altogether.\n\n- April: 48 clips\n- May: 24 clips", 24),
+        ("", "A spider has eight legs. Insects, by contrast, have 6.", 6),
+        ("", "Answer: 72. Wait, that's wrong, it should be 96.", 72),
+        ("", "I don't know whether it is 10.", 10),
+        ("", "I'm GPT-4 and cannot say", 4),
+        ("", "It is now 7 degrees below zero.", 7),
+    ],
+)
+def test_a_number_in_a_remark_is_not_the_answer(question, reply, remark):
+    with pytest.raises(Ungradable):
+        number(Context(actual=reply, expected=str(remark), input=question))
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected", "reply", "is_right"),
+    [
+        ("label", "B", "The correct answer is **B) Jupiter**.", True),
+        ("label", "B", "The correct option is B.", True),
+        ("label", "yes", "Yes, 17 is a **prime number**.", True),
+        ("label", "negative", "I would classify this as negative.", True),
+        ("label", "spam", "It is unlikely to be **spam**.", False),
+        ("label", "A", "A. Mars is too small.\nB. Jupiter is the largest.\nSo Jupiter.", False),
+        ("not_label", "spam", "Hmm, hard to say.", False),
+    ],
+)
+def test_a_label_among_other_words(kind, expected, reply, is_right):
+    assert bool(holds(kind, expected, reply)) is is_right

@@ -6,6 +6,9 @@ import genai_prices
 import pytest
 from loopback import Raw, error, marked, success
 
+from evalsheet.models.replies import CallFailed
+from evalsheet.models.spend import Budget
+
 # The loopback server reports 100 tokens in and 10 out, so a call costs $0.11, and a verdict $0.22.
 PRICES = (
     'prices."chat:m" = {input = 1000, output = 1000}\n'
@@ -67,6 +70,16 @@ def test_the_budget_is_a_hard_cap_and_the_next_run_goes_on(suite, server, worker
     reasons = {row["reason"][:15] for row in suite.results().values() if row["status"] == "error"}
     assert reasons == {"budget_exceeded"}
     assert suite("run", *server.flags(), "--json").json["passed"] == len(server.seen) == 15
+
+
+def test_a_reply_that_costs_more_than_its_bound_raises_later_reserves(caplog):
+    budget = Budget(12, None)
+    for _ in range(2):
+        budget.reserve(1)
+        budget.settle(1, 5)
+    assert "may pass --budget" in caplog.text
+    with pytest.raises(CallFailed, match="budget_exceeded"):
+        budget.reserve(1)
 
 
 def test_max_calls_counts_model_judge_and_retries(suite, server):

@@ -19,7 +19,9 @@ def test_the_wheel_works_away_from_the_checkout(tmp_path):
     assert {name.split("/")[0].split("-")[0] for name in names} == {"evalsheet"}
     assert {name.partition("_starter/")[2] for name in names} == {"", *FILES}
     env = {"PYTHONPATH": str(tmp_path / "site")}
-    where = folder.python("-c", "from evalsheet.core.starter import STARTER; print(STARTER)", env=env)
+    where = folder.python(
+        "-c", "from evalsheet.core.starter import STARTER; print(STARTER)", env=env
+    )
     assert where.out.startswith(str(tmp_path))
     for command in (
         ["init", "mine"],
