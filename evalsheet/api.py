@@ -11,7 +11,7 @@ from evalsheet.core import hints
 from evalsheet.core.records import Json, Run
 from evalsheet.core.text import digest
 from evalsheet.errors import InputError
-from evalsheet.runs.look_ahead import estimate
+from evalsheet.runs.estimate import estimate
 from evalsheet.runs.setup import Setup, set_up
 from evalsheet.runs.suite import Suite, starter_run
 from evalsheet.settings import OF_A_RUN, OF_THE_GATE, OPTIONS, merge

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from evalsheet.core import params
 from evalsheet.core.files import read_text
@@ -16,6 +16,24 @@ from evalsheet.core.text import clip, suggest
 from evalsheet.errors import InputError
 
 FILE = "evalsheet.toml"
+SUITE = "What to run"
+# Who may be asked in a run. Each role has a spec, a server and a key: see `Settings.named`.
+MODEL, JUDGE, EMBEDDER = ROLES = ("model", "judge", "embedder")
+Groups = Mapping[str, Sequence[str]]  # names of settings, under the titles that --help gives them
+
+
+class Named(NamedTuple):
+    """What the settings say of one role. A part that they leave out is blank."""
+
+    spec: str
+    base_url: str
+    api_key_env: str
+
+
+def settings_of(role: str) -> Named:
+    """The names of a role's own settings, such as judge_base_url."""
+    prefix = "" if role == MODEL else f"{role}_"
+    return Named(role, f"{prefix}base_url", f"{prefix}api_key_env")
 
 
 @dataclass(frozen=True)
@@ -29,7 +47,7 @@ class Option:
     word: str = ""  # what may stand in place of a number
     item_fits: Callable[[object], bool] = lambda item: True  # for a table, which `help` describes
     one_off: bool = False  # an action, which must not repeat itself from a settings file
-    group: str = ""  # the commands that take a whole group list it under this title
+    group: str = ""  # SUITE or a role. Some commands take a whole group
     tracked: bool = False  # it shapes the results, so summary.json records it
     local: bool = False  # it shapes them too, but belongs to one machine and is not recorded
     sent: bool = False  # it goes into each request, and so into the cache's and recordings' keys
@@ -83,7 +101,6 @@ def _option(default: Any, kind: type, metavar: str, help: str, **rules: Any) -> 
     return field(default=default, metadata={"option": Option(kind, metavar, help, **rules)})
 
 
-SUITE, MODEL, JUDGE, EMBEDDER = "What to run", "The model", "The judge", "The embedder"
 _suite = partial(_option, group=SUITE, tracked=True)
 _model = partial(_option, group=MODEL)
 _judge = partial(_option, group=JUDGE)
@@ -232,10 +249,14 @@ class Settings:
     given: frozenset[str] = frozenset()  # the names that the user set, even to their defaults
     auto_workers: bool = False  # `workers` is where they start
 
-    def request_options(self, group: str) -> Json:
-        """What MODEL or JUDGE is sent with each prompt. A setting that is not set is left out."""
-        names = (name for name, option in OPTIONS.items() if option.sent and option.group == group)
-        values = {name.removeprefix("judge_"): getattr(self, name) for name in names}
+    def named(self, role: str) -> Named:
+        """The spec, server and key's variable that were given for a role."""
+        return Named(*(getattr(self, name) for name in settings_of(role)))
+
+    def request_options(self, role: str) -> Json:
+        """What a role is sent with each prompt. A setting that is not set is left out."""
+        names = (name for name, option in OPTIONS.items() if option.sent and option.group == role)
+        values = {name.removeprefix(f"{role}_"): getattr(self, name) for name in names}
         return {name: value for name, value in values.items() if value not in (None, "", ())}
 
 
@@ -339,15 +360,14 @@ def merge(keys: Json, flags: Mapping[str, object]) -> Settings:
     return Settings(**values, given=given)
 
 
-def _of_group(title: str) -> tuple[str, ...]:
-    return tuple(name for name, option in OPTIONS.items() if option.group == title)
+def _of_group(group: str) -> tuple[str, ...]:
+    return tuple(name for name, option in OPTIONS.items() if option.group == group)
 
 
-# The settings that each step takes, under the titles that --help gives them.
-Groups = Mapping[str, Sequence[str]]
+# The settings that each step takes.
 OF_THE_SUITE: Groups = {SUITE: _of_group(SUITE)}
-OF_THE_MODEL: Groups = {MODEL: _of_group(MODEL)}
-OF_THE_GRADERS: Groups = {JUDGE: _of_group(JUDGE), EMBEDDER: _of_group(EMBEDDER)}
+OF_THE_MODEL: Groups = {"The model": _of_group(MODEL)}
+OF_THE_GRADERS: Groups = {f"The {role}": _of_group(role) for role in (JUDGE, EMBEDDER)}
 OF_CALLS = ("workers", "timeout", "rpm", "no_cache", "budget", "max_calls", "prices")
 OF_A_RUN: Groups = {
     SUITE: (*OF_THE_SUITE[SUITE], "only", "repeat", "all_checks", "watch"),

@@ -11,7 +11,7 @@ from evalsheet.cli import exits, flags, terminal
 from evalsheet.cli.calibrate import JUDGE_FLAGS
 from evalsheet.models.calls import Calls
 from evalsheet.models.endpoint import embedder_endpoint
-from evalsheet.runs.plan import Embedder
+from evalsheet.models.responder import Embedder
 from evalsheet.tools.audit.auditing import Audit, audit_lines
 from evalsheet.tools.calibrate.asking import Asker, judge_settings
 from evalsheet.tools.calibrate.measure import judge_spend_line
@@ -28,7 +28,7 @@ def _embedder(calls: Calls) -> Embedder:
     endpoint = embedder_endpoint(calls.folder, calls.settings)
     calls.require_access(endpoint, "embedder")
     calls.require_key(endpoint)
-    return Embedder(endpoint, calls)
+    return Embedder(calls.open(endpoint, "embedder"))
 
 
 def execute(arguments: argparse.Namespace) -> int:

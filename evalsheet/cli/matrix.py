@@ -15,8 +15,8 @@ from evalsheet.models.spend import added_up
 from evalsheet.reports.figures import spend_line
 from evalsheet.reports.html import Origin
 from evalsheet.reports.terminal import error_lines, estimate_line
+from evalsheet.runs.estimate import estimate
 from evalsheet.runs.inputs import DEFAULT_PROMPT
-from evalsheet.runs.look_ahead import estimate
 from evalsheet.runs.setup import Setup
 from evalsheet.settings import merge, read_keys
 from evalsheet.store.outputs import in_results

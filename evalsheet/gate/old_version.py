@@ -14,14 +14,16 @@ from evalsheet.core.text import json_line
 from evalsheet.errors import InputError
 from evalsheet.gate.evidence import NoControl
 from evalsheet.gate.reference import Reference
-from evalsheet.models.calls import Calls
-from evalsheet.models.endpoint import model_endpoint, shapes_reply
+from evalsheet.models.calls import CONTROL, Calls
+from evalsheet.models.endpoint import model_endpoint
+from evalsheet.models.headers import shapes_reply
 from evalsheet.models.providers import parse_spec, public_url
 from evalsheet.models.schemas import read_schema
 from evalsheet.runs.fingerprints import tracked_settings
 from evalsheet.runs.inputs import DEFAULT_PROMPT, Inputs, read_template, template_text
-from evalsheet.runs.plan import Plan, what_it_takes
+from evalsheet.runs.plan import Plan
 from evalsheet.runs.requests import Requests
+from evalsheet.runs.takes import what_it_takes
 from evalsheet.settings import MODEL, OPTIONS, Settings, merge
 from evalsheet.sheet.prompts import Template, read_tools
 
@@ -179,16 +181,14 @@ def control_plan(
                 inputs, settings=settings, prompt=prompt, system=system, tools=old.tools
             )
             inputs = replace(inputs, schema=read_schema(folder, settings.schema))
-            calls.require_access(endpoint, "control")
+            calls.require_access(endpoint, CONTROL)
             calls.require_key(endpoint)
-            takes = what_it_takes(inputs, plan.cases, endpoint, calls, "control")
+            takes = what_it_takes(inputs, plan.cases, endpoint, calls, CONTROL)
         except InputError as error:
             if rules.control:
                 problems = (text.replace("--model:", "--control:", 1) for text in error.problems)
                 where = [f"--control is read as it is at {rules.against}."] * (folder != home)
                 raise InputError(*problems, *where) from None
             raise NoControl(f"it cannot be set up ({error.problems[0].rstrip('.')})") from None
-        model = calls.open(
-            endpoint, "control", systems=partial(Requests(inputs).systems, plan.cases)
-        )
-        yield replace(plan, inputs=inputs, endpoint=endpoint, model=model, takes=takes)
+        model = calls.open(endpoint, CONTROL, systems=partial(Requests(inputs).systems, plan.cases))
+        yield replace(plan, inputs=inputs, model=model, takes=takes)

@@ -5,16 +5,18 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Self
 
 from evalsheet.core.files import state_folder
 from evalsheet.core.records import Json, Model, Reply, Request
 from evalsheet.errors import InputError
 from evalsheet.models import connecting
 from evalsheet.models.adapters.replay import FakeModel, column_model
-from evalsheet.models.endpoint import Endpoint, filled_headers
+from evalsheet.models.endpoint import Endpoint
+from evalsheet.models.headers import filled_headers
 from evalsheet.models.prices import Prices, lacking_price, price_of
 from evalsheet.models.providers import RECORDINGS
+from evalsheet.models.responder import Responder
 from evalsheet.models.retry import Halt, Pace, StopIfAllRejected, WithFallbacks, WithRetries
 from evalsheet.models.spend import Budget, Metered, Spending
 from evalsheet.models.workers import MOST_WORKERS, Limit, Workers
@@ -27,8 +29,7 @@ from evalsheet.usercode.tracing import Sources, Touch
 if TYPE_CHECKING:
     from evalsheet.models.cluster import Cluster
 
-# The control is the old version of the model.
-Role = Literal["model", "judge", "embedder", "control"]
+CONTROL = "control"  # the old version of the model, which the gate asks beside the new one
 INTERRUPTED = "interrupted"
 _open_calls: set["Calls"] = set()
 
@@ -82,8 +83,8 @@ class Calls:
         self.halt, self.budget = Halt(), self._shared.budget
         self._shared.halts.append(self.halt)
         self.workers = Workers(settings, self._shared.limits, is_alone=self._is_alone)
-        self.tallies: dict[Role, Spending] = {"model": Spending(), "judge": Spending()}
-        self._connected: dict[Role, tuple[Model, Prices | None]] = {}
+        self.tallies: dict[str, Spending] = {MODEL: Spending(), JUDGE: Spending()}
+        self._connected: dict[str, tuple[Model, Prices | None]] = {}
         self._connecting = threading.Lock()
         self._cluster: Cluster | InputError | None = None
         self._cleanup = ExitStack()
@@ -113,8 +114,10 @@ class Calls:
     def store(self) -> Store:
         return self._shared.store
 
-    def price(self, endpoint: Endpoint, *, in_batches: bool = False) -> Prices | None:
+    def price(self, endpoint: Endpoint, *, as_asked: bool = False) -> Prices | None:
+        """Its list prices. `as_asked` gives those of a batch, if that is how this run asks it."""
         prices = price_of(endpoint, self.settings.prices)
+        in_batches = as_asked and self.settings.batch and endpoint.provider.batches
         return prices.in_batches() if prices and in_batches else prices
 
     def _join_cluster(self) -> "Cluster":
@@ -137,7 +140,7 @@ class Calls:
 
         return OnCluster(self._join_cluster(), endpoint)
 
-    def connection(self, endpoint: Endpoint, role: Role) -> tuple[Model, Prices | None]:
+    def connection(self, endpoint: Endpoint, role: str) -> tuple[Model, Prices | None]:
         """Made at the first request, so that a run from the cache imports no SDK."""
         if role not in self._connected:
             with self._connecting:
@@ -145,18 +148,18 @@ class Calls:
                     self._connected[role] = self._connect(endpoint), self.price(endpoint)
         return self._connected[role]
 
-    def keywords_of(self, endpoint: Endpoint, role: Role) -> dict[str, bool]:
+    def keywords_of(self, endpoint: Endpoint, role: str) -> dict[str, bool]:
         """The parameters of a `python:` model after the prompt, and which it cannot do without."""
         function, _ = self.connection(endpoint, role)
         keywords: dict[str, bool] = vars(function)["keywords"]
         return keywords
 
-    def imported_by(self, role: Role) -> Sources:
+    def imported_by(self, role: str) -> Sources:
         """The user's files that a `python:` model or judge has imported."""
         model, _ = self._connected.get(role, (None, None))
         return dict(getattr(model, "imported", {}))
 
-    def touched_by(self, role: Role) -> set[Touch]:
+    def touched_by(self, role: str) -> set[Touch]:
         """The user's other files that it has used."""
         model, _ = self._connected.get(role, (None, None))
         return set(getattr(model, "touches", ()))
@@ -168,7 +171,7 @@ class Calls:
             if endpoint.provider.credential_module:  # its client needs a region or a project too
                 connecting.disconnect(connecting.connect(endpoint))
 
-    def require_access(self, endpoint: Endpoint, role: Role) -> None:
+    def require_access(self, endpoint: Endpoint, role: str) -> None:
         """Raises InputError now, before anything is paid for, if calls could not be made."""
         if self.settings.cluster:
             self._join_cluster()
@@ -176,34 +179,32 @@ class Calls:
             self.connection(endpoint, role)  # on a cluster, the key is the worker's
         if not endpoint.provider.is_api or self.budget.dollars is None:
             return
-        in_batches = self.settings.batch and bool(endpoint.provider.batches)
-        if (prices := self.price(endpoint, in_batches=in_batches)) is None:
+        if (prices := self.price(endpoint, as_asked=True)) is None:
             raise InputError(f"--budget needs {lacking_price(endpoint)}")
         # An embedder gets no parameters, and the control's are known only from its requests.
-        group = {"model": MODEL, "judge": JUDGE}.get(role)
-        options = self.settings.request_options(group) if group else {"max_tokens": 1}
+        options = self.settings.request_options(role) or {"max_tokens": 1}
         if prices.most(request := Request("", options=options)) is None:
             raise InputError(f"--budget needs {prices.lack(request)}")
 
     def open(
         self,
         endpoint: Endpoint,
-        role: Role,
+        role: str,
         keep: Callable[[Reply], bool] = lambda reply: True,
         systems: Callable[[], Iterable[str]] | None = None,
-    ) -> Model:
+    ) -> Responder:
         """The model behind its cache, retries and caps.
 
         `keep` says which replies to store, and `systems` gives each request's system prompt.
         """
         if endpoint.provider.kind == "column":
-            return column_model
+            return Responder(endpoint, column_model)
         if endpoint.provider.kind == "replay":
             path = self.folder / endpoint.model
             if endpoint.model != RECORDINGS and not path.is_file():
                 raise InputError(f"{endpoint.name}: there is no such file. Make it with --record.")
-            return FakeModel(path)
-        tally = self.tallies.setdefault("model" if role == "control" else role, Spending())
+            return Responder(endpoint, FakeModel(path))
+        tally = self.tallies.setdefault(MODEL if role == CONTROL else role, Spending())
         metered = Metered(lambda: self.connection(endpoint, role), self.budget, tally)
         pace = self._shared.paces.setdefault(endpoint.base_url, Pace(self.settings.rpm))
         model: Model = WithRetries(metered, endpoint, pace, self.workers, self.halt)
@@ -211,8 +212,9 @@ class Calls:
         if systems and endpoint.provider.prompt_cache:
             model = WithPromptCache(model, systems)
         if not (endpoint.provider.is_api and self._use_cache):
-            return model  # a cache would hide a change to an application
-        return Cached(model, endpoint, self.store, tally, keep, self.settings.no_cache)
+            return Responder(endpoint, model)  # a cache would hide a change to an application
+        cache = Cached(model, endpoint, self.store, tally, keep, self.settings.no_cache)
+        return Responder(endpoint, cache, cache)
 
     def spend(self) -> Json:
         spent = {role: tally.summary() for role, tally in self.tallies.items()}

@@ -14,60 +14,10 @@ from evalsheet.core.records import Json
 from evalsheet.core.secrets import read_secret
 from evalsheet.core.text import digest, suggest
 from evalsheet.errors import InputError
+from evalsheet.models.headers import parse_headers, shapes_reply, shaping_values
 from evalsheet.models.providers import PROVIDERS, Provider, Spec, parse_spec, public_url
-from evalsheet.settings import Settings
-
-# `--header`: lines whose secrets come from the environment.
-
-_VARIABLE = re.compile(r"\$\{(\w+)\}|\$(\w+)")
-_CARRIES_SECRET = re.compile("auth|key|token|secret|cookie|password", re.IGNORECASE)
-_ONLY_AUTHENTICATES = re.compile(
-    r"(?i)(?:.*[-_])?(?:auth|authorization|token|secret|password"
-    r"|(?:access|api|auth|gateway|secret|subscription)[-_]?key)|(?:x-)?key"
-)
-_OF_THE_MESSAGE = ("content-length", "transfer-encoding")
-
-
-def shapes_reply(line: str) -> bool:
-    """Any header may choose a route or a model, unless its name says that it only signs in."""
-    return not _ONLY_AUTHENTICATES.fullmatch(line.partition(":")[0].strip())
-
-
-def shaping_values(lines: Sequence[str]) -> list[str]:
-    """To be hashed, since they may be secret. A variable that is not set yet is no error here."""
-    shaping = (line.strip() for line in lines if shapes_reply(line))
-    return sorted(_VARIABLE.sub(lambda m: os.environ.get(m[1] or m[2], ""), s) for s in shaping)
-
-
-def _variable(match: re.Match[str]) -> str:
-    if not (value := read_secret(name := match[1] or match[2])):
-        raise InputError(f"--header uses {name}, which is not set. Set it, or put it in .env.")
-    return value
-
-
-def parse_headers(lines: Sequence[str]) -> dict[str, str]:
-    """By lower-case name, with the variables not filled in yet."""
-    found = {}
-    for line in lines:
-        match = re.fullmatch(r"\s*([A-Za-z0-9_-]+)\s*:([ -~]+)", line)
-        if not match:
-            raise InputError("--header must be one line of ASCII, as 'X-Api-Key: ${MY_KEY}'.")
-        if match[1].lower() in _OF_THE_MESSAGE:
-            raise InputError(f"--header {match[1]}: it is set for each request. Remove it.")
-        if _CARRIES_SECRET.search(match[1]) and not _VARIABLE.search(match[2]):
-            raise InputError(
-                f"--header {match[1]}: take the secret from the environment. "
-                f"Write '{match[1]}: ${{MY_KEY}}', in single quotes so that the shell leaves it."
-            )
-        found[match[1].lower()] = match[2].strip()
-    return found
-
-
-def filled_headers(lines: Sequence[str]) -> dict[str, str]:
-    return {name: _VARIABLE.sub(_variable, text) for name, text in parse_headers(lines).items()}
-
-
-# What a model spec such as `anthropic:claude-haiku-5-5` means, without connecting to anything.
+from evalsheet.settings import EMBEDDER, JUDGE, MODEL, Settings, settings_of
+from evalsheet.settings import flag as settings_flag
 
 _ROUTE = re.compile(r"/(chat/completions|responses|embeddings|(?<=/v1/)messages)$")
 _SHORTEST_HIDDEN = 6  # a shorter value, such as 1 or true, is part of many messages
@@ -94,9 +44,19 @@ class Endpoint:
     key_env: str = ""
     body: str = ""
     headers: Sequence[str] = ()
-    flag: str = "--model"
+    role: str = MODEL
     import_path: Sequence[str] = ()  # added to a function's sys.path, on a cluster's worker
     moved: tuple[str, str] | None = None  # a function imports from the second folder, not the first
+
+    @property
+    def flag(self) -> str:
+        """The flag that named it, for a message."""
+        return settings_flag(self.role)
+
+    @property
+    def key_flag(self) -> str:
+        """The flag that names its key's variable."""
+        return settings_flag(settings_of(self.role).api_key_env)
 
     @property
     def spec(self) -> Spec:
@@ -200,43 +160,48 @@ def _default_url(provider: Provider) -> str:
     return os.environ.get(provider.url_env) or provider.url
 
 
-def _endpoint(
-    spec: str,
-    flag: str,
-    url: str,
-    key_env: str,
-    headers: Sequence[str],
-    folder: Path,
-    given: Settings,
-) -> Endpoint:
+def _server(role: str, provider: Provider, given: Settings) -> tuple[str, str, Sequence[str]]:
+    """A role's URL, key variable and headers. It has the model's only if they go nowhere else."""
+    own, model = given.named(role), parse_spec(given.model).provider
+    if role == MODEL:
+        return own.base_url, own.api_key_env, given.header
+    # Beside a model that is no API, --base-url can only be meant for a judge that needs one.
+    needs_it = role == JUDGE and provider.is_api and not (provider.url or provider.url_env)
+    if own.base_url or not (provider == model or (needs_it and not model.is_api)):
+        return own.base_url, own.api_key_env, ()
+    key_env = own.api_key_env or ("" if model.kind == "service" else given.api_key_env)
+    return given.base_url, key_env, given.header if model.is_api else ()
+
+
+def _endpoint(role: str, spec: str, folder: Path, given: Settings) -> Endpoint:
     provider, model = parse_spec(spec)
-    prefix = "--" if flag == "--model" else f"{flag}-"
+    flag, url_flag, key_flag = map(settings_flag, settings_of(role))
+    url, key_env, headers = _server(role, provider, given)
     if provider.name not in PROVIDERS or not model:
         hint = suggest(provider.name, PROVIDERS) if model else ""
         *forms, last = (known.form for known in PROVIDERS.values() if known.form)
         raise InputError(f"{flag}: {spec} is not a model.{hint} Use {', '.join(forms)} or {last}.")
     if key_env and not re.fullmatch(r"[A-Za-z_]\w{0,38}", key_env):
-        raise InputError(f"{prefix}api-key-env takes a variable's name, such as MY_KEY, not a key.")
+        raise InputError(f"{key_flag} takes a variable's name, such as MY_KEY, not a key.")
     if provider.kind == "service":
-        body = given.body if flag == "--model" else ""
+        body = given.body if role == MODEL else ""
         url = _checked_url(model, flag)
-        return Endpoint(provider, model, folder, given.timeout, url, key_env, body, headers, flag)
+        return Endpoint(provider, model, folder, given.timeout, url, key_env, body, headers, role)
     if provider.kind == "callable" and given.cluster:
         raise InputError("A callable cannot be sent to a cluster. Name it as python:FILE:FUNCTION.")
     if not provider.is_api:
-        return Endpoint(provider, model, folder, given.timeout, flag=flag)
+        return Endpoint(provider, model, folder, given.timeout, role=role)
     parse_headers(headers)
     if url := url or _default_url(provider):
-        url = _checked_url(url, f"{prefix}base-url")
+        url = _checked_url(url, url_flag)
     elif not provider.url_from_region:
         fix = f"set {provider.url_env}, or " if provider.url_env else ""
-        raise InputError(f"{spec} needs its server: {fix}add {prefix}base-url http://HOST:PORT/v1.")
-    return Endpoint(provider, model, folder, given.timeout, url, key_env, "", headers, flag)
+        raise InputError(f"{spec} needs its server: {fix}add {url_flag} http://HOST:PORT/v1.")
+    return Endpoint(provider, model, folder, given.timeout, url, key_env, "", headers, role)
 
 
 def model_endpoint(folder: Path, settings: Settings) -> Endpoint:
-    url, key_env = settings.base_url, settings.api_key_env
-    return _endpoint(settings.model, "--model", url, key_env, settings.header, folder, settings)
+    return _endpoint(MODEL, settings.model, folder, settings)
 
 
 def filed_servers(model: str, keys: Json) -> dict[str, str]:
@@ -266,18 +231,9 @@ def judge_endpoint(folder: Path, settings: Settings, baseline_judge: str = "") -
             "This needs a judge, and none is named. Add --judge SPEC, such as "
             f"--judge {example.name}."
         )
-    judge = parse_spec(spec).provider
-    if judge.kind == "column":
+    if parse_spec(spec).provider.kind == "column":
         raise InputError("--judge: a column cannot judge. To grade with it, write your own @check.")
-    # The judge shares --base-url, its key and its headers only if they go to no other server.
-    base_url_is_for_judge = judge.is_api and not (judge.url or judge.url_env or provider.is_api)
-    shared = (judge == provider or base_url_is_for_judge) and not settings.judge_base_url
-    url = settings.judge_base_url or (settings.base_url if shared else "")
-    key_env = settings.judge_api_key_env or (
-        settings.api_key_env if shared and provider.kind != "service" else ""
-    )
-    headers = settings.header if shared and provider.is_api else ()
-    return _endpoint(spec, "--judge", url, key_env, headers, folder, settings)
+    return _endpoint(JUDGE, spec, folder, settings)
 
 
 def embedder_endpoint(folder: Path, settings: Settings) -> Endpoint:
@@ -291,10 +247,5 @@ def embedder_endpoint(folder: Path, settings: Settings) -> Endpoint:
             f"The check similar needs an embedding model. {fault}. Add --embedder SPEC, such as "
             f"--embedder ollama:all-minilm. It takes {forms}."
         )
-    # As for the judge, the model's URL, key and headers are shared only with the same provider.
-    shared = provider == model and not settings.embedder_base_url
-    url = settings.embedder_base_url or (settings.base_url if shared else "")
-    key_env = settings.embedder_api_key_env or (settings.api_key_env if shared else "")
-    headers = settings.header if shared else ()
-    endpoint = _endpoint(spec, "--embedder", url, key_env, headers, folder, settings)
+    endpoint = _endpoint(EMBEDDER, spec, folder, settings)
     return replace(endpoint, provider=provider.for_embeddings) if provider.embeds else endpoint

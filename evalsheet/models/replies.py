@@ -133,8 +133,7 @@ def from_status(to: Endpoint, status: int, headers: Mapping[str, str], body: str
     if to.provider.is_api and (kind := _fault_of_prompt(status, body)):
         return CallFailed(said, kind)
     if status in (401, 403) or (status == 400 and _BAD_KEY.search(body)):
-        option = to.flag.replace("--model", "-") + "-api-key-env"
-        fix = f"check {to.key_envs[0]}" if to.key_envs else f"name its variable with {option}"
+        fix = f"check {to.key_envs[0]}" if to.key_envs else f"name its variable with {to.key_flag}"
         return CallFailed(
             f"{said}. The key was refused: {fix}.", "denied" if status == 403 else "fatal"
         )
@@ -322,13 +321,3 @@ def packed(vector: Sequence[float]) -> str:
     if not 0 < length < math.inf:
         raise ValueError
     return base64.b64encode(struct.pack(f"<{len(vector)}f", *(x / length for x in vector))).decode()
-
-
-def cosine(one: str, other: str) -> float:
-    try:
-        a, b = (struct.iter_unpack("<f", base64.b64decode(text)) for text in (one, other))
-        return math.fsum(x * y for (x,), (y,) in zip(a, b, strict=True))
-    except (ValueError, struct.error):
-        raise NoVerdict(
-            "the two embeddings are not from one model; ask for them again with --no-cache"
-        ) from None

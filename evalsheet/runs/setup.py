@@ -13,8 +13,9 @@ from evalsheet.core.records import Json
 from evalsheet.core.text import digest
 from evalsheet.errors import InputError, Problems
 from evalsheet.models.calls import Calls, Shared
+from evalsheet.runs.estimate import needs_an_api
 from evalsheet.runs.inputs import Inputs, files_of
-from evalsheet.runs.look_ahead import forget_cached, needs_an_api
+from evalsheet.runs.look_ahead import forget_cached, require_recordings
 from evalsheet.runs.plan import Plan, make_plan
 from evalsheet.settings import Settings, merge, read_keys
 from evalsheet.sheet.cases import find_sheet
@@ -34,7 +35,7 @@ def _lock_name(plan: Plan) -> str:
     inputs = plan.inputs
     if plan.endpoint.provider.is_api:
         return digest([plan.endpoint.identity, inputs.prompt.text, inputs.system.text])
-    judge = plan.judge_endpoint
+    judge = plan.judge.endpoint if plan.judge else None
     return digest([plan.endpoint.name, judge.identity]) if judge and judge.provider.is_api else ""
 
 
@@ -115,11 +116,11 @@ def _mark_stale(folder: Path, out: str) -> None:
         page_in(folder / out).discard()
 
 
-def _require_no_batch_waiting(plan: Plan, calls: Calls) -> None:
+def _require_no_batch_waiting(plan: Plan) -> None:
     if not plan.inputs.settings.batch and any(plan.inputs.folder.glob(".evalsheet/batches/*.json")):
         from evalsheet.runs.batching import require_no_batch_waiting
 
-        require_no_batch_waiting(plan, calls)
+        require_no_batch_waiting(plan)
 
 
 @contextmanager
@@ -143,6 +144,12 @@ def validated(
         raise InputError("--batch leaves no calls for --cluster to make. Use one or the other.")
     with Calls(folder, settings, shared=shared) as calls:
         plan = make_plan(folder, settings, calls, calling=not settings.dry_run, graded_as=graded_as)
+        if plan.model.is_replay and not settings.dry_run:
+            require_recordings(plan)
+            if settings.repeat > 1:
+                log.warning(
+                    "A reply that was typed or recorded once repeats itself: it shows no flakiness."
+                )
         if settings.batch:
             from evalsheet.runs.batching import require_batch_apis
 
@@ -151,7 +158,7 @@ def validated(
             _require_free_outputs(plan.inputs, out)
             if plan.no_key and needs_an_api(plan, calls):
                 plan.no_key.raise_if_any()
-            _require_no_batch_waiting(plan, calls)
+            _require_no_batch_waiting(plan)
         yield Setup(plan, calls, keys, flags, out, partial)
 
 
@@ -160,7 +167,7 @@ def in_turn(setup: Setup) -> Iterator[None]:
     """Waits for any other run that is fetching the same replies."""
     plan, calls, folder = setup.plan, setup.calls, setup.plan.inputs.folder
     with own_turn(plan):
-        _require_no_batch_waiting(plan, calls)  # the other run may have left one
+        _require_no_batch_waiting(plan)  # the other run may have left one
         _mark_stale(folder, setup.out)  # or finished, and cleared the mark
         if any(folder.glob(".evalsheet/batches/*.json")):
             from evalsheet.runs.batching import discard_older_batches

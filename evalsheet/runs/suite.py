@@ -24,12 +24,12 @@ from evalsheet.core.records import (
 from evalsheet.core.secrets import hide_secrets
 from evalsheet.core.starter import STARTER
 from evalsheet.errors import NoVerdict
-from evalsheet.models.adapters.replay import FakeModel
 from evalsheet.models.calls import INTERRUPTED
 from evalsheet.models.endpoint import filed_servers
 from evalsheet.models.providers import FAKE
+from evalsheet.models.responder import embedding_request
 from evalsheet.runs import fingerprints, watching
-from evalsheet.runs.plan import Plan, embedding_request
+from evalsheet.runs.plan import Plan
 from evalsheet.runs.requests import each_call, input_for_judge
 from evalsheet.runs.scoring import (
     add_metrics,
@@ -196,15 +196,13 @@ class Suite:
         self, results: Sequence[Result], attempts: Sequence[Attempt], code: watching.Loaded
     ) -> Summary:
         plan, inputs = self._plan, self._plan.inputs
-        judge = plan.judge_endpoint.name if plan.judge_endpoint else None
-        if isinstance(plan.judge, FakeModel):
-            judge = plan.judge.name
+        judge = plan.judge.name if plan.judge else None
         columns = fingerprints.test_columns(
             inputs, [*plan.takes.columns, *inputs.grader.columns_read]
         )
         grading = self._grading | ({"judge": judge} if judge else {}) | code.grading
-        if plan.embedder and plan.embedder.name != FAKE.name:
-            grading["embedder"] = plan.embedder.name
+        if plan.embedder and plan.embedder.responder.name != FAKE.name:
+            grading["embedder"] = plan.embedder.responder.name
         read = fingerprints.of_run(inputs, self._setup.keys, columns, self._model_files, grading)
         if code.models:
             read["imported"] = code.models
@@ -215,10 +213,10 @@ class Suite:
         return {
             "format": FORMAT,
             **summarise(results, metric_values(attempts)),  # type: ignore[typeddict-item]
-            "model": plan.model.name if isinstance(plan.model, FakeModel) else plan.endpoint.name,
-            "replayed": isinstance(plan.model, FakeModel),
+            "model": plan.model.name,
+            "replayed": plan.model.is_replay,
             "judge": judge,
-            "judge_replayed": isinstance(plan.judge, FakeModel),
+            "judge_replayed": bool(plan.judge and plan.judge.is_replay),
             "partial": self._setup.partial,
             "settings": fingerprints.tracked_settings(inputs.folder, inputs.settings),
             "test_columns": columns,
@@ -228,17 +226,17 @@ class Suite:
     def _record(self, attempts: list[Attempt]) -> None:
         plan, inputs = self._plan, self._plan.inputs
         exchanges: list[tuple[str, Request, Reply]] = []
-        if not isinstance(plan.model, FakeModel):
+        if not plan.model.is_replay:
             calls = (call for a in attempts if a.reply for call in each_call(a.request, a.reply))
             exchanges += ((plan.endpoint.name, *call) for call in calls)
-        if plan.judge_endpoint and not isinstance(plan.judge, FakeModel):
+        if plan.judge and not plan.judge.is_replay:
             read = (j for a in attempts for j in a.judgings if j.score is not None)
-            exchanges += ((plan.judge_endpoint.name, j.request, j.replies[-1]) for j in read)
+            exchanges += ((plan.judge.name, j.request, j.replies[-1]) for j in read)
         if embedder := plan.embedder:
-            vectors = embedder.to_record.items()
-            exchanges += ((embedder.name, embedding_request(text), each) for text, each in vectors)
+            name, vectors = embedder.responder.name, embedder.to_record.items()
+            exchanges += ((name, embedding_request(text), each) for text, each in vectors)
         record(inputs.folder / inputs.settings.record, exchanges)
-        if isinstance(plan.model, FakeModel):  # it may have just added to the file that it replays
+        if plan.model.is_replay:  # it may have just added to the file that it replays
             self._model_files = fingerprints.model_files(inputs.folder, inputs.settings)
 
 

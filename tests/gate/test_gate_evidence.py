@@ -17,7 +17,7 @@ from evalsheet.gate.costs import cost_change
 from evalsheet.gate.decide import decide
 from evalsheet.gate.evidence import NoControl, gather, make_records
 from evalsheet.gate.pairing import Pairing
-from evalsheet.models.endpoint import shapes_reply
+from evalsheet.models.headers import shapes_reply
 from evalsheet.settings import Settings
 
 API, APP = "chat:m", "python:app.py:answer"

@@ -10,7 +10,8 @@ from urllib3 import exceptions
 
 from evalsheet.core.records import Json
 from evalsheet.models.adapters import network
-from evalsheet.models.endpoint import Endpoint, filled_headers
+from evalsheet.models.endpoint import Endpoint
+from evalsheet.models.headers import filled_headers
 from evalsheet.models.replies import dropped, from_status, read_body, timed_out
 
 _MOST_CONNECTIONS = 1024

@@ -12,7 +12,8 @@ from typing import Any
 from evalsheet.core.records import Json, Reply
 from evalsheet.core.text import clip
 from evalsheet.models.adapters import network
-from evalsheet.models.endpoint import Endpoint, filled_headers
+from evalsheet.models.endpoint import Endpoint
+from evalsheet.models.headers import filled_headers
 from evalsheet.models.replies import (
     CallFailed,
     decode,

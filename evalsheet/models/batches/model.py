@@ -10,7 +10,7 @@ from evalsheet.core.records import Reply, Request
 from evalsheet.core.text import digest
 from evalsheet.models.batches.api import Answer
 from evalsheet.models.batches.round import Round, Shared
-from evalsheet.models.calls import Calls, Role
+from evalsheet.models.calls import Calls
 from evalsheet.models.endpoint import Endpoint
 from evalsheet.models.providers import load
 from evalsheet.models.replies import CallFailed
@@ -24,14 +24,13 @@ class Batched:
         self,
         cached: Cached,
         endpoint: Endpoint,
-        role: Role,
         calls: Calls,
         ledger: Ledger,
         tell: Callable[[str], None],
     ) -> None:
-        self._cached, self._endpoint, self._role = cached, endpoint, role
+        self._cached, self._endpoint, self._role = cached, endpoint, endpoint.role
         self._calls, self._ledger, self._tell = calls, ledger, tell
-        self._target = digest([*endpoint.identity, role])
+        self._target = digest([*endpoint.identity, endpoint.role])
         self._answers: dict[str, list[Answer]] = {}  # of this run, oldest first
         self._collected: list[Batch] = []
         self._drop_schema = False
@@ -44,7 +43,7 @@ class Batched:
         return Shared(
             self._target,
             load(self._endpoint.provider.batches)(self._endpoint),
-            calls.price(self._endpoint, in_batches=True),
+            calls.price(self._endpoint, as_asked=True),
             calls.budget,
             calls.tallies[self._role],
             calls.halt,
@@ -106,16 +105,9 @@ class Batched:
         if isinstance(answer, Reply) and not self._calls.store.get(key):
             self._cached.remember(key, answer)
 
-    def key(self, request: Request) -> str:
-        return self._cached.key(request)
-
     def was_cut_off(self, request: Request) -> bool:
         answers = self._answers.get(self._cached.key(request), ())
         return any((a.ending if isinstance(a, Reply) else a.kind) == "cut_off" for a in answers)
-
-    def look_up(self, request: Request) -> Reply | None:
-        """The reply, without counting it as used."""
-        return self._cached.stored(self._cached.key(request))
 
     def __call__(self, request: Request) -> Reply:
         key = self._cached.key(request)

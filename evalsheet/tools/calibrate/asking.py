@@ -10,10 +10,8 @@ from evalsheet.checks.judge import PairwiseJudge
 from evalsheet.core.records import Json, Reply, Request
 from evalsheet.core.secrets import hide_secrets
 from evalsheet.errors import InputError, NoVerdict
-from evalsheet.models.adapters.replay import FakeModel
 from evalsheet.models.calls import Calls
 from evalsheet.models.endpoint import judge_endpoint
-from evalsheet.models.wrappers import Cached
 from evalsheet.settings import Settings, merge, read_keys
 from evalsheet.store.journal import Journal
 from evalsheet.store.results import read_run
@@ -63,7 +61,7 @@ class Asker:
 
     @property
     def name(self) -> str:
-        return self._model.name if isinstance(self._model, FakeModel) else self._endpoint.name
+        return self._model.name
 
     def __call__(self, request: Request) -> Reply:
         if self._noting is not None:
@@ -77,12 +75,12 @@ class Asker:
 
     def _forget_cached(self, ask: Callable[[Q], object], questions: Sequence[Q]) -> None:
         """A pass that calls nothing, to learn which stored verdicts --no-cache will replace."""
-        if self.calls.settings.no_cache and isinstance(self._model, Cached):
+        if self.calls.settings.no_cache and self._model.cache:
             self._noting = []
             for question in questions:
                 with suppress(NoVerdict):
                     ask(question)
-            self._model.forget(self._noting)
+            self._model.cache.forget(self._noting)
             self._noting = None
 
     def each(self, ask: Callable[[Q], T], questions: Sequence[Q]) -> list[T | NoVerdict]:
@@ -98,7 +96,7 @@ class Asker:
         self._forget_cached(ask, questions)
         with ThreadPoolExecutor(self.calls.workers.threads) as pool:
             answers = list(pool.map(answer, questions))
-        if self.unreached and isinstance(self._model, FakeModel):
+        if self.unreached and self._model.is_replay:
             raise InputError(
                 "The fake judge has no recorded verdict for this. Name a real one with "
                 "--judge SPEC, such as --judge ollama:MODEL."
@@ -113,4 +111,4 @@ class Asker:
         return list(zip(choices[::2], choices[1::2], strict=True))
 
     def spend(self) -> Json:
-        return self.calls.spend() | {"replayed": isinstance(self._model, FakeModel)}
+        return self.calls.spend() | {"replayed": self._model.is_replay}
