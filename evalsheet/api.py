@@ -35,7 +35,10 @@ def run_suite(
     progress: Progress = lambda total: nullcontext(lambda: None),
     tell: Callable[[str], None] = lambda news: None,
 ) -> tuple[Run, Setup]:
-    """`loop` is the function of a suite's runner.py. `tell` is given the news of a batch."""
+    """Validates and runs a suite, and saves its results.
+
+    `loop` is the function of a suite's runner.py. `tell` is given the news of a batch.
+    """
     with set_up(folder, flags) as setup:
         plan, setup.on_batch_news = setup.plan, tell
         total = plan.inputs.settings.repeat * sum(not case.skip for case in plan.cases)

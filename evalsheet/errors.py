@@ -25,5 +25,6 @@ class Problems(list[str]):
         return isinstance(error, InputError)
 
     def raise_if_any(self) -> None:
+        """Raises one InputError with every problem, each once."""
         if self:
             raise InputError(*dict.fromkeys(self))

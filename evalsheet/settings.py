@@ -38,6 +38,8 @@ def settings_of(role: str) -> Named:
 
 @dataclass(frozen=True)
 class Option:
+    """One setting's type, limits and help, from which its flag and key are made."""
+
     kind: type
     metavar: str
     help: str
@@ -110,6 +112,8 @@ _REQUEST = {"tracked": True, "sent": True}
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """The value of every setting. To add one, add a field, and name it in an OF_ group below."""
+
     tests: str = _suite("", str, "PATH", "the sheet (default: tests.csv, or else tests.xlsx)")
     prompt: str = _suite("", str, "PATH", "the template (default: prompts/v1.txt)")
     system: str = _suite("", str, "PATH", "a system prompt, which is a template too")
@@ -269,11 +273,12 @@ _OF_A_VARIANT = (
 
 
 def flag(name: str) -> str:
+    """The flag of a setting, such as --max-tokens for max_tokens."""
     return "--" + name.replace("_", "-")
 
 
 def metric_bar(text: str) -> tuple[str, float]:
-    """Raises ValueError, with what is wrong."""
+    """The name and the value in `NAME=VALUE`. Raises ValueError, with what is wrong."""
     name, _, typed = (part.strip() for part in text.rpartition("="))
     name = name.removesuffix(">").strip()
     if not (name and re.fullmatch(r"[-+]?(?:\d+\.?\d*|\.\d+)", typed)):
@@ -316,6 +321,7 @@ def _with_underscores(table: Json) -> Json:
 
 
 def parse_keys(text: str, file: str = FILE) -> Json:
+    """The keys in the text of a settings file. Raises InputError with every problem."""
     try:
         keys = _with_underscores(tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
@@ -339,7 +345,7 @@ def read_keys(folder: Path) -> Json:
 
 
 def merge(keys: Json, flags: Mapping[str, object]) -> Settings:
-    """Flags win over the settings file."""
+    """The settings that a file's keys and the flags give together. Flags win."""
     if problems := list(_problems(flags, "")):
         raise InputError(*problems)
     values = {**keys, **flags}

@@ -14,6 +14,7 @@ CALLS = {"Speed and spend": settings.OF_CALLS}
 
 
 def add_common(parser: argparse.ArgumentParser, folder: Path = Path()) -> None:
+    """Adds --suite and --json."""
     parser.add_argument(
         "--suite", type=Path, default=folder, metavar="DIR", help="the suite's folder"
     )
@@ -30,10 +31,12 @@ def _number_or_text(typed: str) -> int | str:
 def add_settings(
     parser: argparse.ArgumentParser, *groups: Groups, first: Sequence[str] = ()
 ) -> None:
-    """`first` names the flags that --help lists on top, and not again in their own groups.
+    """Adds a flag for each setting in these groups.
 
-    A flag that is not given stays out of the arguments, so that evalsheet.toml can fill it.
-    A table has no flag.
+    `first` names the flags that --help lists on top, and not again in their own groups.
+
+    A flag that is not given stays out of the arguments, so that evalsheet.toml can fill it. A table
+    has no flag.
     """
     defaults = Settings()
     sections = {"Most often used": list(first)}
@@ -60,4 +63,5 @@ def add_settings(
 
 
 def given(arguments: argparse.Namespace) -> dict[str, object]:
+    """The settings that were given as flags."""
     return {name: value for name, value in vars(arguments).items() if name in OPTIONS}

@@ -12,8 +12,6 @@ if TYPE_CHECKING:
     import pandas
 
 
-# The records that every other module passes around.
-
 Json = dict[str, Any]
 Status = Literal["pass", "fail", "error", "skip", "unscored"]
 NOT_GRADED = ("skip", "unscored")  # these are in no score
@@ -75,10 +73,12 @@ class Attachment:
 
     @property
     def is_text(self) -> bool:
+        """Whether it goes into the prompt as text."""
         return self.media_type == "text/plain"
 
     @property
     def is_image(self) -> bool:
+        """Whether it is a picture."""
         return self.media_type.startswith("image/")
 
     @property
@@ -127,7 +127,7 @@ class Case:
 
     @property
     def is_for_review(self) -> bool:
-        """By name alone, for a sheet whose assertions.py is not loaded."""
+        """Whether it has no check yet. It goes by name, so assertions.py need not be loaded."""
         return all(check.kind == REVIEW for check in self.own_checks)
 
     @property
@@ -139,6 +139,8 @@ class Case:
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """All that one call sends to a model."""
+
     prompt: str
     system: str = ""
     options: Mapping[str, Any] = field(default_factory=dict)  # see `Settings.request_options`
@@ -158,10 +160,12 @@ class Request:
 
     @property
     def turns(self) -> list[Message]:
+        """The conversation so far, without the system prompt."""
         return [*self.history, Message("user", self.prompt, files=self.files), *self.steps]
 
     @property
     def messages(self) -> list[Message]:
+        """The system prompt, if any, and the turns."""
         return [Message("system", self.system), *self.turns] if self.system else self.turns
 
     @property
@@ -171,6 +175,7 @@ class Request:
 
     @property
     def all_files(self) -> list[Attachment]:
+        """The files of this turn and of the earlier ones."""
         return [*(file for turn in self.history for file in turn.files), *self.files]
 
 
@@ -264,7 +269,7 @@ class Outcome:
 
 
 def deciding(outcomes: Sequence[Outcome]) -> Outcome:
-    """The first check that did not pass, or else the costliest of the case's own."""
+    """The outcome that decides a case: the first not to pass, or else the costliest of its own."""
     if len(outcomes) == 1:
         return outcomes[0]
     unmet = [outcome for outcome in outcomes if outcome.status in ("fail", "error")]
@@ -279,6 +284,7 @@ def deciding(outcomes: Sequence[Outcome]) -> Outcome:
 
 
 def fails_a_critical_rule(outcomes: Sequence[Outcome]) -> bool:
+    """Whether one of these is a failed check of a rule that is marked critical."""
     return any(o.status == "fail" and o.check.is_critical for o in outcomes)
 
 
@@ -310,10 +316,12 @@ class Judging:
 
     @property
     def output(self) -> str:
+        """The text that was judged."""
         return self.question.output
 
     @property
     def rubric(self) -> str:
+        """What it was judged against."""
         return self.question.rubric
 
 
@@ -358,6 +366,8 @@ class Result:
 
 
 class Tally(TypedDict):
+    """The counts and the score of some cases."""
+
     total: int
     passed: int
     failed: int
@@ -370,15 +380,20 @@ class Tally(TypedDict):
 
 
 def graded(tally: Tally) -> int:
+    """How many cases the score is of."""
     return tally["passed"] + tally["failed"] + tally["errors"]
 
 
 class Metric(TypedDict):
+    """A metric's mean, and the number of cases behind it."""
+
     mean: float
     n: int
 
 
 class LabelFigures(TypedDict):
+    """How well a classifier gives one label."""
+
     precision: float
     recall: float
     f1: float
@@ -405,6 +420,8 @@ Fingerprints = TypedDict(
 
 
 class StoredRule(TypedDict):
+    """A rule as summary.json holds it."""
+
     id: str
     applies_to: list[str]  # categories; empty for all
     critical: bool
@@ -412,6 +429,8 @@ class StoredRule(TypedDict):
 
 
 class Figures(Tally):
+    """A run's tally, with its interval, categories and metrics."""
+
     interval: list[float] | None
     categories: dict[str, Tally]
     metrics: dict[str, Metric]
@@ -439,7 +458,9 @@ class Summary(Figures):
 
 @dataclass(frozen=True)
 class Costs:
-    """Tokens are kept apart from their price, so that a corrected price makes no version dearer.
+    """What a run's replies cost: a price, and each case's tokens.
+
+    Tokens are kept apart from their price, so that a corrected price makes no version dearer.
 
     A case's tier is what its requests cost over that price, as long prompts do. 1 is left out.
     """
@@ -489,8 +510,6 @@ class Run:
         return pandas.DataFrame(rows, columns=list(names)).astype({"judge_score": "Int64"})
 
 
-# Which rules apply to a case, and their checks.
-
 PART = "rule "  # before a rule's id, among the parts of the grading
 
 
@@ -499,6 +518,8 @@ def _fingerprint(rule: StoredRule) -> str:
 
 
 class Rules:
+    """The sheet's rule rows, and which checks they add to a case."""
+
     def __init__(self, stored: Sequence[StoredRule] = ()) -> None:
         self.stored = list(stored)
         self._rules = [Rule(r["id"], _fingerprint(r), r["critical"]) for r in stored]
@@ -506,15 +527,18 @@ class Rules:
 
     @property
     def grading(self) -> dict[str, str]:
+        """Each rule's fingerprint, as a part of the grading."""
         return {
             PART + rule.id: rule.fingerprint for rule in sorted(self._rules, key=lambda r: r.id)
         }
 
     @property
     def read_category(self) -> bool:
+        """Whether some rule applies only to certain categories."""
         return any(rule["applies_to"] for rule in self.stored)
 
     def checks_for(self, category: str) -> tuple[Check, ...]:
+        """The checks that the rules add to a case of this category."""
         if category not in self._checks:
             self._checks[category] = tuple(
                 Check(kind, expected, field, rule)

@@ -41,6 +41,7 @@ class Test:
         return bool(Counter(old.checks) - Counter(self.checks + self.ruled))
 
     def edits_since(self, old: "Test") -> list[str]:
+        """The names of the parts in which this differs from an earlier test."""
         changed = {
             "input": self.input != old.input,
             # A check that moved into a rule, or out of one, is still made.
@@ -83,16 +84,21 @@ def request_cells(case: Case, columns: Sequence[str]) -> dict[str, str]:
 
 
 def cells_of(case: Case, columns: Sequence[str]) -> dict[str, str]:
+    """The cells and request fingerprints that are part of a case's test."""
     return {name: case.cells.get(name, "") for name in columns} | request_cells(case, columns)
 
 
 def test_of(case: Case, columns: Sequence[str], *, typed: bool = False) -> Test:
+    """A case's test. `columns` are the other columns that a model or a check read."""
     own, cells = case.own_checks, cells_of(case, columns)
     return Test(case.input, own, case.points, case.critical, cells, typed, case.checks[len(own) :])
 
 
 def outcomes_for(test: Test, stored: Sequence[Outcome]) -> tuple[list[Outcome], list[Outcome]]:
-    """Those of its own checks and of its rules', in its order. None, unless all are there."""
+    """Stored outcomes in the test's order, split into its own and its rules'.
+
+    Both lists are empty unless every check has one.
+    """
     checks = test.checks + test.ruled
     if len(stored) == len(checks) and all(
         o.check is c for o, c in zip(stored, checks, strict=True)
@@ -130,14 +136,17 @@ class Entry:
 
     @property
     def all_outcomes(self) -> Sequence[Outcome]:
+        """The outcomes of its own checks, and then those of the rules."""
         return [*self.outcomes, *self.rule_outcomes] if self.rule_outcomes else self.outcomes
 
     @property
     def is_critical(self) -> bool:
+        """Whether it is marked critical, or fails a rule that is."""
         return self.test.critical or fails_a_critical_rule(self.rule_outcomes)
 
     @property
     def is_graded(self) -> bool:
+        """Whether it counts in the score."""
         return self.status in ("pass", "fail", "error")
 
 
@@ -222,15 +231,19 @@ class Baseline(Snapshot):
 
 
 def score_of(entries: Iterable[Entry]) -> float | None:
+    """The score of these cases, or None if none is worth a point."""
     return weighted_score((e.test.points, e.status == "pass") for e in entries if e.is_graded)
 
 
 def rules_in(grading: Mapping[str, str]) -> frozenset[str]:
+    """The fingerprints of the rules among the parts of a grading."""
     return frozenset(grading[part] for part in grading if part.startswith(PART))
 
 
 def changed_grading(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
-    """A judge or schema file that only one side uses comes with a new or edited test instead.
+    """The parts of the grading that both sides have, and that differ.
+
+    A judge or schema file that only one side uses comes with a new or edited test instead.
 
     A rule may be added or renamed. One that is gone has a blank fingerprint once that is accepted.
     """

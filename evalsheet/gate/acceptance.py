@@ -20,7 +20,7 @@ _BROAD_DROP, _COST, _SERVER = "the suite's drop", "the cost", "the server"
 
 
 def needs_no_reason(old: Entry | None, new: Entry | None) -> bool:
-    """True of no change, a fix, and a new case that does not fail."""
+    """Whether a case is unchanged, fixed, or new and not failing."""
     change = classify(old, new)
     if change == "new":
         return new is not None and new.status != "fail"
@@ -78,9 +78,7 @@ def _next_entry(found: Decision, name: str, own: Entry | None, reason: str) -> E
         return replace(new, status="fail", counts=counts, outcomes=outcomes)
     if old and name in found.excused and (name in found.flaky or not reason):
         new = old
-    if any(
-        damage.id == name for damage in found.pairing.damage
-    ):  # a reply column's damage is in `answer`
+    if any(cell.id == name for cell in found.pairing.damage):  # it may be the answer's cell
         return new
     kept = _keeping_evidence(new, old, own)
     # A stored answer must get its stored verdict, or the gate would take the checks to be at fault.

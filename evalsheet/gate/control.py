@@ -24,6 +24,8 @@ MOST_PAIRS = 60
 _PAIRS_TO_NAME = 4  # before a case is called broken without a proof of its own
 _MOST_PROVEN = 10  # once the verdict is certain, only this many cases are pursued to a proof
 
+AskPairs = Callable[[Mapping[str, int]], Mapping[str, tuple[bool, bool]]]  # id and pair number in
+
 
 class Pairs(NamedTuple):
     """The passes of each version in `runs` pairs."""
@@ -31,9 +33,6 @@ class Pairs(NamedTuple):
     old: int
     new: int
     runs: int
-
-
-AskPairs = Callable[[Mapping[str, int]], Mapping[str, tuple[bool, bool]]]  # id and pair number in
 
 
 def _likelihood(rate: float, passes: int, runs: int) -> float:
@@ -46,6 +45,7 @@ def _under(bet: tuple[float, float], got: Pairs) -> float:
 
 @cache
 def e_value(bets: Bets, got: Pairs) -> float:
+    """The evidence in these pairs that the new version is worse."""
     passes, runs = got.old + got.new, 2 * got.runs
     ratios = (_under(bet, got) / _likelihood(sum(bet) / 2, passes, runs) for bet in bets)
     return sum(ratios) / len(bets)
@@ -71,11 +71,16 @@ def _is_worth_asking(got: Pairs, may_be_broad: bool) -> bool:
 
 @dataclass
 class Comparison:
+    """The pairs of each case so far, and what they prove."""
+
     pairs: dict[str, Pairs]
     broad: bool = False  # the suite's e-value reached the bar
 
     def is_proven(self, name: str) -> bool:
-        """The bar rises with the number of cases, so that more give no more false alarms."""
+        """Whether this case is shown to have dropped.
+
+        The bar rises with the number of cases, so that more give no more false alarms.
+        """
         return e_value(_ON_A_CASE, self.pairs[name]) >= _ENOUGH * len(self.pairs)
 
     def dropped(self) -> set[str]:
@@ -88,12 +93,15 @@ class Comparison:
         }
 
     def log_suite_value(self) -> float:
+        """The logarithm of the whole suite's e-value."""
         return math.fsum(map(_log_suite_factor, self.pairs.values()))
 
     def is_certain(self) -> bool:
+        """Whether the gate blocks, whatever more samples would show."""
         return self.broad or any(map(self.is_proven, self.pairs))
 
     def unsettled(self) -> Sequence[str]:
+        """The cases that are worth another pair."""
         certain = self.is_certain()
         may_be_broad = not certain and self.log_suite_value() >= -1
         found = [
@@ -109,7 +117,10 @@ class Comparison:
 
 
 def compare(suspects: Collection[str], ask: AskPairs) -> Comparison:
-    """Raises NoVerdict if the samples run out before a drop is proven."""
+    """Asks for pairs until each suspect is settled.
+
+    Raises NoVerdict if the samples run out before a drop is proven.
+    """
     found = Comparison(dict.fromkeys(suspects, Pairs(0, 0, 0)))
     while names := found.unsettled():
         try:

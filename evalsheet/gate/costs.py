@@ -26,7 +26,7 @@ def _growth(before: float, after: float) -> float:
 
 
 class CostChange(NamedTuple):
-    """In USD for 1,000 replies, on the same cases."""
+    """The cost of 1,000 replies before and after, in USD, on the same cases."""
 
     before: float
     after: float
@@ -36,17 +36,21 @@ class CostChange(NamedTuple):
 
     @property
     def growth(self) -> float:
+        """The rise, in percent."""
         return _growth(self.before, self.after)
 
     @property
     def allowed(self) -> float:
+        """The cost from which --max-cost-growth counts."""
         return max(self.before, self.accepted)
 
     def is_over(self, limit: float | None) -> bool:
+        """Whether the rise passes a limit in percent."""
         return limit is not None and _growth(self.allowed, self.after) > limit
 
     @property
     def is_large(self) -> bool:
+        """Whether it moved enough, either way, for a verdict to mention it."""
         low, high = sorted((self.before, self.after))
         return high > low and high >= _LARGE_FACTOR * low
 
@@ -74,6 +78,7 @@ def _tokens_of(name: str, entry: Entry, costs: Costs) -> Sequence[float] | None:
 
 
 def stored_tokens(baseline: Snapshot) -> dict[str, Sequence[float]]:
+    """By id, the tokens that hold for each case."""
     costs, entries = baseline.costs, baseline.entries.items()
     return {n: found for n, entry in entries if costs and (found := _tokens_of(n, entry, costs))}
 
@@ -104,7 +109,9 @@ def _change_since(baseline: Snapshot, results: Snapshot) -> CostChange | None:
 
 
 def cost_change(baseline: Baseline, results: Snapshot, limit: float | None) -> CostChange | None:
-    """There is one ceiling: the baseline's cost, or the one that a reason replaced it with.
+    """How the cost moved since the baseline, or None if either cost is unknown.
+
+    There is one ceiling: the baseline's cost, or the one that a reason replaced it with.
 
     A reason counts only if it started from under the ceiling, so it lapses once REF gets cheaper.
     It covers no more than the branch's baseline holds, so a rise that was undone is used up.
@@ -124,12 +131,12 @@ def cost_change(baseline: Baseline, results: Snapshot, limit: float | None) -> C
 
 
 def rise_to_store(change: CostChange) -> tuple[str, str]:
-    """The `old` and `new` of its acceptance."""
+    """The `old` and `new` with which a rise is accepted."""
     return f"{change.before:.9g}", f"{change.after:.9g}"
 
 
 def repriced(baseline: Baseline, prices: Mapping[str, Json] | None) -> Baseline:
-    """Its model's price may have been corrected since it was stored."""
+    """The baseline at today's stated price, which may have been corrected since."""
     if not (baseline.costs and (stated := stated_price(parse_spec(baseline.costs.model), prices))):
         return baseline
     price = [stated["input"], stated["output"]]
@@ -137,16 +144,21 @@ def repriced(baseline: Baseline, prices: Mapping[str, Json] | None) -> Baseline:
 
 
 def is_dearer(one: Snapshot, other: Snapshot) -> bool:
+    """Whether `one` costs more than `other`."""
     change = _change_since(other, one)
     return bool(change and change.after > change.before)
 
 
 def is_same_version(baseline: Snapshot, results: Snapshot) -> bool:
+    """Whether both asked the same model in the same way."""
     return (baseline.model, baseline.version) == (results.model, results.version)
 
 
 def costs_to_store(baseline: Snapshot, results: Snapshot, limit: float | None) -> Costs | None:
-    """They share one line of the file, so they are renewed only when they no longer hold."""
+    """The next baseline's costs.
+
+    They share one line of the file, so they are renewed only when they no longer hold.
+    """
     old, new = baseline.costs, results.costs
     if not (old and is_same_version(baseline, results)):
         return new
@@ -163,7 +175,10 @@ def costs_to_store(baseline: Snapshot, results: Snapshot, limit: float | None) -
 def with_own_tokens(
     name: str, entry: Entry, own: Snapshot, stored: Costs | None, results: Snapshot
 ) -> Entry:
-    """A case that `stored` lacks, or holds as another test, keeps its tokens on its own line."""
+    """An entry of the next baseline, with the tokens that it needs.
+
+    A case that `stored` lacks, or holds as another test, keeps its tokens on its own line.
+    """
     old, new = own.entries.get(name), results.costs
     if not (stored and own.costs and stored.id == own.costs.id):  # they are gone, or were renewed
         return replace(entry, tokens=None, costs_id="") if entry.tokens else entry

@@ -63,7 +63,10 @@ class Decision:
 
     @cached_property
     def overall(self) -> Pairing:
-        """What the reports' figures are of: under --against, a pairing with that commit's own."""
+        """The pairing that the reports' figures are of.
+
+        Under --against, it is with that commit's own baseline.
+        """
         original = self.baseline.original
         return self.pairing if original is self.baseline else Pairing(original, self.results)
 
@@ -134,7 +137,7 @@ class Decision:
 
     @cached_property
     def cost_change(self) -> CostChange | None:
-        """None if either cost is unknown."""
+        """How the cost moved since the baseline, or None if either cost is unknown."""
         return (
             None
             if self.errors
@@ -148,7 +151,7 @@ class Decision:
 
     @property
     def pairs(self) -> dict[str, Pairs]:
-        """Those of both versions, for each case of which the old one was asked too."""
+        """The passes of both versions, for each case of which the old one was asked too."""
         return self.evidence.pairs
 
     @property

@@ -38,10 +38,13 @@ class Source(Protocol):
     """Where fresh samples come from."""
 
     def failed_checks(self, draws: Sequence[Draw]) -> Sequence[frozenset[Check]]:
-        """The checks that each did not pass. Raises NoControl if the old side cannot be had."""
+        """The checks that each sample did not pass.
+
+        Raises NoControl if the old side cannot be had.
+        """
 
     def old_server(self) -> str:
-        """As `Snapshot.servers` has it. Blank unless the old version is the baseline's API."""
+        """A fingerprint of the old version's server. Blank unless that is the baseline's API."""
 
 
 @dataclass
@@ -59,6 +62,7 @@ class Evidence:
 
     @property
     def below_record(self) -> bool:
+        """Whether the suite as a whole passes less often than its record says."""
         return self.record_p_value is not None and self.record_p_value <= record.SUITE_LEVEL
 
 
@@ -68,17 +72,21 @@ def is_live(results: Snapshot) -> bool:
 
 
 def is_application(snapshot: Snapshot) -> bool:
+    """Whether its model is the user's own code or service."""
     return parse_spec(snapshot.model).provider.is_application
 
 
 def same_servers(servers: dict[str, str], baseline: Snapshot) -> bool:
-    """A judge or embedder that only one side uses comes with a new or edited test instead."""
+    """Whether each role was asked at the baseline's server.
+
+    A judge or embedder that only one side uses comes with a new or edited test instead.
+    """
     then = baseline.servers
     return "model" in then and "model" in servers and then | servers == servers | then
 
 
 def same_request(results: Results, baseline: Snapshot) -> bool:
-    """The same API is sent what it was sent for the baseline, and its replies are graded alike."""
+    """Whether the same API is sent what it was sent for the baseline, and is graded alike."""
     return (
         same_servers(results.servers, baseline)
         and results.version is not None
@@ -197,7 +205,10 @@ def gather(pairing: Pairing, rules: Settings, source: Source) -> Evidence:
 
 
 def draws_for_records(names: Iterable[str]) -> list[Draw]:
-    """The run itself is not counted: it chose these cases, so it would flatter them."""
+    """The samples that make these cases' records.
+
+    The run itself chose them, so it is not counted.
+    """
     return [Draw("new", name, number) for name in names for number in range(record.RUNS)]
 
 

@@ -16,6 +16,7 @@ _OF_THE_RUN_ALONE = ("imported", "read", "watched")  # reading the suite does no
 
 
 def stale(why: str) -> InputError:
+    """The error for results that are no longer those of the suite."""
     return InputError(f"The results are stale: {why}. Run the suite again.")
 
 
@@ -70,7 +71,10 @@ def fresh_inputs(folder: Path, keys: Json, out: str, run: Run) -> Inputs:
 
 
 def require_callable_fresh(folder: Path, rules: Settings, run: Run) -> list[str]:
-    """`fresh_inputs` has checked a callable's files. Gives a note if its code is not in any."""
+    """Refuses the results of a callable that was only in another process's memory.
+
+    Where they are taken all the same, it gives a note for the verdict.
+    """
     if not run.summary.get("in_memory"):
         return []
     from evalsheet.runs.callable_runs import callable_of

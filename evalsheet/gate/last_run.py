@@ -18,6 +18,8 @@ from evalsheet.store.samples import LastGate
 
 @dataclass
 class LastRun:
+    """The stored results of a suite, with all that the gate needs to judge them."""
+
     folder: Path
     keys: Json
     flags: Mapping[str, object]
@@ -33,7 +35,10 @@ class LastRun:
 
 
 def open_last_run(folder: Path, flags: Mapping[str, object], *, reporting: bool = False) -> LastRun:
-    """A report or an update takes up the samples of an earlier gate without being told to."""
+    """Reads the last results, and the rules that apply.
+
+    A report or an update takes up the samples of an earlier gate without being told to.
+    """
     keys = read_keys(folder := folder.resolve())
     settings, reference = merge(keys, flags), None
     if not settings.update and (settings.reason or settings.only):
@@ -46,7 +51,7 @@ def open_last_run(folder: Path, flags: Mapping[str, object], *, reporting: bool 
     run = read_run(folder / settings.out)
     run_flags, gated = journal.flags_of(run), LastGate(journal.last_gate, run)
     hints.remember(folder, {**run.summary["settings"], **(run_flags or {}), **flags})
-    rules = reference.rules(keys) if reference else keys
+    rules = reference.gate_keys(keys) if reference else keys
     asked = {"confirm": True} if "control" in flags else {}
     settings = merge(rules, {**asked, **flags})
     # Asking again is the gate's business, so only a flag lets a report pay for it.

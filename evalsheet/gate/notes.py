@@ -48,11 +48,8 @@ def _on_noise(found: Decision) -> Iterator[str]:
         )
     if found.evidence.record_p_value is not None:
         yield from _on_the_record(found)
-    unasked = not found.rules.confirm and {*found.broke, *found.worse} - {
-        *found.critical,
-        *regraded,
-    }
-    if unasked and found.blocks and is_live(found.results):
+    unsettled = {*found.broke, *found.worse} - {*found.critical, *regraded}
+    if unsettled and not found.rules.confirm and found.blocks and is_live(found.results):
         yield (
             "A live model's replies vary, so this may be noise. To find out, ask those cases "
             f"again: {hints.command('regress', '--confirm')}"
@@ -60,7 +57,7 @@ def _on_noise(found: Decision) -> Iterator[str]:
 
 
 def notes(found: Decision) -> Iterator[str]:
-    """Each as one sentence or two, for every form of the verdict."""
+    """Each note of a decision, as one sentence or two."""
     before, after = found.baseline, found.results
     yield from before.cautions
     yield from _on_noise(found)

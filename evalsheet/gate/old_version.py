@@ -46,6 +46,7 @@ def _request_settings(given: Settings, keys: Json, schema: Json | None) -> Json:
 
 
 def version_of(inputs: Inputs, keys: Json, model: str) -> Version | None:
+    """What it takes to ask the model as this run did. None if it makes no calls."""
     if not parse_spec(model).provider.makes_calls:
         return None
     used, filed = (tracked_settings(inputs.folder, s) for s in (inputs.settings, merge(keys, {})))
@@ -95,6 +96,7 @@ def with_old_version(baseline: Baseline, new: Version | None, ref: Reference) ->
 
 
 def require_askable(baseline: Baseline, rules: Settings, reference: Reference | None) -> None:
+    """Raises NoControl, with the reason, if there is no way to ask the old version."""
     kind = parse_spec(baseline.version.model if baseline.version else baseline.model).provider.kind
     if rules.control or (kind == "function" and reference) or (kind == "api" and baseline.version):
         return

@@ -22,6 +22,7 @@ _MODULE = "evalsheet_suite_rules"
 
 
 def has_own_rules(folder: Path) -> bool:
+    """Whether the suite's regress.py was edited."""
     return (folder / SCRIPT).is_file() and is_edited(SCRIPT, (folder / SCRIPT).read_bytes())
 
 

@@ -63,7 +63,10 @@ def new_rules_failed(old: Entry, new: Entry) -> frozenset[Check]:
 
 
 def classify(old: Entry | None, new: Entry | None) -> Change:
-    """None is a case that the run lacks. An edited test is never called fixed or broken."""
+    """What happened to one case.
+
+    None is a case that the run lacks. An edited test is never called fixed or broken.
+    """
     if old is None or old.status in NOT_GRADED:
         return "skipped" if new is None or new.status in NOT_GRADED else "new"
     if new is None or new.status == "skip":

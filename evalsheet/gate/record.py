@@ -17,7 +17,7 @@ AskNew = Callable[[Mapping[str, range]], Mapping[str, int]]  # sample numbers in
 
 
 def record_of(entry: Entry) -> Counts | None:
-    """None if the baseline has too few runs of the case."""
+    """How often the baseline says that the case passes. None if it has too few runs of it."""
     if entry.record or entry.counts.runs < RUNS:
         return entry.record
     # Repeats do not count the checks that passed in a failing case, so those are taken as steady.
@@ -84,7 +84,7 @@ def compare(
 
 
 def look_for_a_pass(names: Iterable[str], ask: AskNew) -> dict[str, Counts]:
-    """With no record, samples can only show whether a case still passes at all."""
+    """Samples each case until it passes once. With no record, that is all that samples can show."""
     return _sample(dict.fromkeys(names, _FEWEST_SAMPLES), ask, lambda _, passes: not passes)
 
 

@@ -32,7 +32,7 @@ class Reference(Revision):
 
     has_suite: bool = True
 
-    def rules(self, own: Json) -> Json:
+    def gate_keys(self, own: Json) -> Json:
         """The branch's settings under this commit's rules."""
         if not self.has_suite:  # a new suite has nothing that it could break
             return {"allow_new_failures": True} | own
@@ -56,7 +56,7 @@ class Reference(Revision):
         else:
             return None
         here = merge(own_keys, {})
-        there = merge(self.rules(own_keys), {}) if self.has_suite else here
+        there = merge(self.gate_keys(own_keys), {}) if self.has_suite else here
         given = (name for name in _RULES if name in here.given | there.given)
         if changed := [name for name in given if getattr(here, name) != getattr(there, name)]:
             notes.append(

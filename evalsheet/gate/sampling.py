@@ -51,7 +51,10 @@ def _settings_of_last_run(last: LastRun) -> Settings:
 
 
 class Sampler:
-    """Nothing is loaded or connected until a sample is wanted that is not stored."""
+    """The `Source` of real samples.
+
+    Nothing is loaded or connected until a sample is wanted that is not stored.
+    """
 
     def __init__(self, last: LastRun, pairing: Pairing, held: ExitStack) -> None:
         self._last, self._held = last, held
@@ -138,6 +141,7 @@ class Sampler:
         return replace(case, cells={**case.cells, **then})
 
     def old_server(self) -> str:
+        """A fingerprint of the old version's server, if it is the baseline's API."""
         last, versions = self._last, (self._results, self._baseline)
         if not self._results.servers:
             return ""
@@ -146,13 +150,14 @@ class Sampler:
             return control_server(last.folder, now, *versions, last.settings.control)
 
     def missing(self, draws: Sequence[Draw]) -> list[Draw]:
-        """Those that would have to be paid for."""
+        """The draws that are not stored, and would have to be paid for."""
         return [draw for draw in draws if self._stored(draw) is None]
 
     def _stored(self, draw: Draw) -> frozenset[Check] | None:
         return read_sample(self._store, self._key(draw))
 
     def failed_checks(self, draws: Sequence[Draw]) -> list[frozenset[Check]]:
+        """The checks that each sample did not pass. It fetches those that are not stored."""
         last, no_control = self._last, self._last.gated.no_control
         if any(draw.side == "old" for draw in draws):
             require_askable(self._baseline, last.settings, last.reference)

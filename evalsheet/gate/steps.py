@@ -24,23 +24,26 @@ from evalsheet.models.providers import FAKE, parse_spec
 from evalsheet.runs.inputs import DEFAULT_PROMPT, Inputs
 from evalsheet.runs.scoring import snapshot_of
 from evalsheet.settings import merge
-from evalsheet.store.baseline import FILE, parse_baseline, read_baseline
 from evalsheet.store.baseline import FILE as BASELINE
+from evalsheet.store.baseline import parse_baseline, read_baseline
 from evalsheet.store.exchanges import stored_reply
 from evalsheet.store.revision import Revision
 from evalsheet.usercode import environment
 
-# How far the results are under the best baseline in git's history. Losses that were each accepted
-# with a reason add up, and no single verdict shows that.
-
 _MOST_COMMITS, _MOST_CHARACTERS = 100, 10_000_000  # newest first, so that the gate stays quick
+
+_KEPT_WITH_SAMPLES = ("allow_new_failures", "control")
 
 
 def best_baseline(folder: Path, found: Decision, tip: str) -> Json | None:
-    """None if none is better. Only the tests in both count, so a hard new case is no loss."""
+    """The baseline in git's history that these results are furthest under, or None.
+
+    Losses that were each accepted with a reason add up, and no single verdict shows that. Only the
+    tests in both count, so a hard new case is no loss.
+    """
     options = ("--first-parent", "--no-show-signature", f"--max-count={_MOST_COMMITS}")
     try:
-        log = git.git(folder, "log", *options, "--format=%H %cs", tip, "--", FILE) or ""
+        log = git.git(folder, "log", *options, "--format=%H %cs", tip, "--", BASELINE) or ""
     except InputError:  # there is no git
         return None
     flaky = {name: found.baseline.entries[name] for name in found.flaky}
@@ -48,7 +51,7 @@ def best_baseline(folder: Path, found: Decision, tip: str) -> Json | None:
     best: Json | None = None
     for commit, date in map(str.split, log.splitlines()):
         with suppress(InputError):
-            text = Revision(folder, commit).text(FILE) or ""
+            text = Revision(folder, commit).text(BASELINE) or ""
             if (room := room - len(text)) < 0:
                 break
             pairing = Pairing(parse_baseline(text), now)
@@ -58,9 +61,6 @@ def best_baseline(folder: Path, found: Decision, tip: str) -> Json | None:
                 best = {"commit": commit, "date": date, "cases": len(shared)}
                 best |= {"score": round(old, 4), "score_now": round(new, 4), "points_lower": gap}
     return best
-
-
-_KEPT_WITH_SAMPLES = ("allow_new_failures", "control")
 
 
 class Gate:
@@ -216,7 +216,7 @@ class Gate:
 
 
 def add_notes(found: Decision, last: LastRun) -> None:
-    """What `decide` cannot know from the two snapshots."""
+    """Adds the notes that `decide` cannot know from the two snapshots."""
     summary, commit = last.run.summary, last.reference.commit if last.reference else ""
     found.notes += dict.fromkeys(last.notes)
     if last.run_flags is None:

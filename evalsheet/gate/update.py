@@ -22,7 +22,7 @@ log = logging.getLogger("evalsheet")
 
 
 def chosen_cases(last: LastRun, decision: Decision) -> list[str]:
-    """What --only names: ids, or categories."""
+    """The ids that --only names, by id or by category."""
     only = {nfc(name.strip()) for name in last.settings.only}
     categories = {case.id: case.category for case in decision.results.cases}
     known = {*decision.pairing.changes, *categories.values()}
@@ -94,7 +94,10 @@ def _with_records(last: LastRun, found: Decision, accepted: Baseline, names: lis
 
 
 def update_baseline(last: LastRun, found: Decision, only: list[str]) -> Baseline:
-    """Raises InputError if what is accepted would block, and there is no reason."""
+    """Writes the next baseline.
+
+    Raises InputError if what is accepted would block, and there is no reason.
+    """
     own, rules, reason = read_baseline(last.folder), last.settings, last.settings.reason.strip()
     if only and own is None:
         raise InputError(f"--only changes some lines of {BASELINE}, and there is none yet.")

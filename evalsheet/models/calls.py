@@ -35,7 +35,7 @@ _open_calls: set["Calls"] = set()
 
 
 def interrupt_all() -> None:
-    """For Ctrl-C: nothing more is sent, while replies in flight can still be stored."""
+    """Stops all further calls, for Ctrl-C. Replies in flight can still be stored."""
     for calls in list(_open_calls):
         calls.halt.set(INTERRUPTED)
         calls.disconnect()
@@ -57,15 +57,19 @@ class Shared:
 
     @cached_property
     def store(self) -> Store:
+        """The cache, which is opened when it is first needed."""
         return Store(state_folder(self._folder) / "cache.sqlite", self._halt_all)
 
     def close(self) -> None:
+        """Closes the cache."""
         if "store" in vars(self):
             self.store.close()
 
 
 class Calls:
-    """Entering it enters the suite's environment too, which is where the keys are.
+    """The calls of one run, as a context manager. `open` gives each model.
+
+    Entering it enters the suite's environment too, which is where the keys are.
 
     Runs that are made side by side are given one `shared`, which their caller closes.
     """
@@ -107,11 +111,13 @@ class Calls:
             self._shared.close()
 
     def disconnect(self) -> None:
+        """Closes every connection, and stops the processes of a user's function."""
         for model, _ in list(self._connected.values()):
             connecting.disconnect(model)
 
     @property
     def store(self) -> Store:
+        """The cache of paid replies."""
         return self._shared.store
 
     def price(self, endpoint: Endpoint, *, as_asked: bool = False) -> Prices | None:
@@ -141,7 +147,10 @@ class Calls:
         return OnCluster(self._join_cluster(), endpoint)
 
     def connection(self, endpoint: Endpoint, role: str) -> tuple[Model, Prices | None]:
-        """Made at the first request, so that a run from the cache imports no SDK."""
+        """A role's adapter and prices.
+
+        It is made at the first request, so that a run from the cache imports no SDK.
+        """
         if role not in self._connected:
             with self._connecting:
                 if role not in self._connected:
@@ -165,6 +174,7 @@ class Calls:
         return set(getattr(model, "touches", ()))
 
     def require_key(self, endpoint: Endpoint) -> None:
+        """Raises InputError if the endpoint's key, or a header's variable, is not set."""
         if endpoint.provider.is_api and not self.settings.cluster:
             endpoint.key()
             filled_headers(endpoint.headers)
@@ -217,6 +227,7 @@ class Calls:
         return Responder(endpoint, cache, cache)
 
     def spend(self) -> Json:
+        """The calls and cost so far, in all and by role."""
         spent = {role: tally.summary() for role, tally in self.tallies.items()}
         costs = [each["cost"] for each in spent.values()]
         return {

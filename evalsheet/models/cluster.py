@@ -28,8 +28,9 @@ from evalsheet.usercode.tracing import Sources, is_users_file
 
 log = logging.getLogger("evalsheet")
 
-
-# Which of the user's files a cluster's workers are sent, and which of them they imported.
+_CONNECT_SECONDS = 3
+_SECONDS_WITHOUT_WORKERS = 30  # long enough for a lost worker to restart
+_LONGEST_POLL = 30
 
 
 def portable_name(path: PurePath) -> str:
@@ -47,7 +48,10 @@ def _import_path(folder: Path) -> list[Path]:
 
 
 class Shipped:
-    """The files keep their whole paths under the worker's folder, so that `..` still works."""
+    """A function's files, ready to be sent to a worker.
+
+    The files keep their whole paths under the worker's folder, so that `..` still works.
+    """
 
     def __init__(self, endpoint: Endpoint) -> None:
         settings = {f.name: getattr(endpoint, f.name) for f in fields(endpoint)}
@@ -84,13 +88,11 @@ class Shipped:
         return name if Path(name).is_absolute() and Path(name).is_file() else None  # a shared disk
 
 
-_CONNECT_SECONDS = 3
-_SECONDS_WITHOUT_WORKERS = 30  # long enough for a lost worker to restart
-_LONGEST_POLL = 30
-
-
 class Cluster:
-    """Raises InputError unless the scheduler answers and has a worker."""
+    """A connection to a Dask scheduler.
+
+    Raises InputError unless the scheduler answers and has a worker.
+    """
 
     def __init__(self, address: str, calls_at_once: int) -> None:
         try:
@@ -140,6 +142,8 @@ class Cluster:
         return sum(client.sync(client.scheduler.ncores, callback_timeout=_LONGEST_POLL).values())
 
     def ask(self, message: bytes) -> Response:
+        """Has some worker answer one pickled message."""
+
         # A nested function is pickled by value, so the scheduler does not need evalsheet. On a
         # worker that lacks it, the task raises ImportError and the worker stays connected.
         def evalsheet_call(our_format: int, message: bytes) -> bytes:
@@ -182,17 +186,22 @@ class Cluster:
             seconds = min(2 * seconds, _LONGEST_POLL) if future.done() else 2
 
     def release(self, name: str) -> None:
+        """Tells the workers to drop the connection of this name."""
         with suppress(Exception):  # a worker that misses this disconnects once it is idle
             if self._client.status == "running":
                 self._client.run(release, name, on_error="ignore", callback_timeout=1)
 
     def close(self) -> None:
+        """Disconnects from the scheduler."""
         with suppress(Exception):
             self._client.close(timeout=1)
 
 
 class OnCluster:
-    """Raises InputError if a worker cannot connect to the endpoint or load the function."""
+    """A model whose calls the cluster's workers make.
+
+    Raises InputError if a worker cannot connect to the endpoint or load the function.
+    """
 
     def __init__(self, cluster: Cluster, endpoint: Endpoint) -> None:
         self._cluster, self._shipped, self._name = cluster, Shipped(endpoint), uuid.uuid4().hex
@@ -241,6 +250,7 @@ class OnCluster:
         raise CallFailed(self._on_a_worker(outcome or "the run is over"), "fatal")
 
     def close(self) -> None:
+        """Has the workers close their connections to the model."""
         if not self._closed:
             self._closed = True
             self._cluster.release(self._name)

@@ -37,6 +37,8 @@ class Deployment:
 
 @dataclass
 class Response:
+    """What a worker sends back."""
+
     # None asks for the deployment. A dict holds a `python:` model's keywords, once it has loaded.
     outcome: Reply | dict[str, bool] | CallFailed | InputError | None
     # The newly imported files, by their names in the deployment or else their paths on the worker.
@@ -169,13 +171,14 @@ def _answer(
 
 
 def serve(their_format: int, message: bytes) -> bytes:
+    """Answers one pickled message from a command."""
     if their_format != FORMAT:
         raise ImportError("its evalsheet is another release")
     return pickle.dumps(_answer(*pickle.loads(message)))
 
 
 def release(name: str) -> None:
-    """Dask runs this on the worker's event loop, which must not wait."""
+    """Closes a run's connection, on a thread: Dask runs this on the worker's event loop."""
     with _lock:
         _released.append(name)
         if connection := _connections.pop(name, None):

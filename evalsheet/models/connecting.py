@@ -8,8 +8,6 @@ from evalsheet.models.endpoint import Endpoint
 from evalsheet.models.providers import load
 from evalsheet.models.replies import timed_out
 
-# Bounds a whole call, whatever the client is stuck in: a DNS look-up, or dripping headers.
-
 # The clients' own timeouts come first, since they close the socket and know more of the cause.
 _GRACE_SECONDS = 0.2
 
@@ -31,6 +29,8 @@ class _Caller:
 
 
 class WithDeadline:
+    """Bounds a whole call, whatever it is stuck in: a DNS look-up, or dripping headers."""
+
     def __init__(self, model: Model, seconds: float) -> None:
         self._model, self._seconds = model, seconds
         self._idle: list[_Caller] = []
@@ -52,15 +52,13 @@ class WithDeadline:
         return answer
 
     def close(self) -> None:
+        """Ends the idle threads."""
         while self._idle:
             self._idle.pop().requests.put(None)
 
 
-# Opens and closes the connection to an endpoint, here or on a cluster's worker.
-
-
 def connect(endpoint: Endpoint) -> Model:
-    """One request a call, bounded by the timeout. Give it to `disconnect` when done."""
+    """The endpoint's adapter, bounded by the timeout. Give it to `disconnect` when done."""
     model: Model = load(endpoint.provider.adapter)(endpoint)
     if endpoint.provider.is_python:  # its adapter enforces the timeout, by stopping the call
         return model
@@ -68,5 +66,6 @@ def connect(endpoint: Endpoint) -> Model:
 
 
 def disconnect(model: Model) -> None:
+    """Frees what an adapter holds, if it holds anything."""
     if close := getattr(model, "close", None):
         close()

@@ -24,6 +24,7 @@ _SHORTEST_HIDDEN = 6  # a shorter value, such as 1 or true, is part of many mess
 
 
 def is_loopback(url: str) -> bool:
+    """Whether the URL is of this machine."""
     host = urlsplit(url).hostname or ""
     try:
         address = ipaddress.ip_address(host)
@@ -34,7 +35,10 @@ def is_loopback(url: str) -> bool:
 
 @dataclass(frozen=True)
 class Endpoint:
-    """Holds the names of secrets and never their values, so it can be stored or sent."""
+    """Where and how one model is asked.
+
+    Holds the names of secrets and never their values, so it can be stored or sent.
+    """
 
     provider: Provider
     model: str  # or the recordings, column, FILE:FUNCTION or URL
@@ -60,10 +64,12 @@ class Endpoint:
 
     @property
     def spec(self) -> Spec:
+        """Its provider and model."""
         return Spec(self.provider, self.model)
 
     @property
     def name(self) -> str:
+        """Its spec as text, with no secret in it."""
         return self.spec.name
 
     @property
@@ -97,11 +103,12 @@ class Endpoint:
         return f"{parts.scheme}://{parts.netloc}{path}"
 
     def url_of(self, route: str) -> str:
+        """The URL of one route of the API, with the query that was given."""
         query = urlsplit(self.url).query
         return f"{self.base_url}{route}?{query}" if query else self.base_url + route
 
     def hide_query(self, text: str) -> str:
-        """For a server's error message, which may quote the URL that it was asked for."""
+        """The text without the query's values, since a server's error may quote its URL."""
         sent = [pair.split("=", 1)[-1] for pair in urlsplit(self.url).query.split("&")]
         values = {*sent, *map(unquote, sent), *map(unquote_plus, sent)}
         for value in sorted(values, key=len, reverse=True):
@@ -111,13 +118,16 @@ class Endpoint:
 
     @property
     def is_local(self) -> bool:
+        """Whether the server is on this machine."""
         return is_loopback(self.url)
 
     @property
     def key_envs(self) -> tuple[str, ...]:
+        """The variables that may hold its key, in order of preference."""
         return (self.key_env,) if self.key_env else self.provider.key_envs
 
     def key(self) -> str:
+        """The key, or nothing if none is needed. Raises InputError if it is not set."""
         found = next(filter(None, map(read_secret, self.key_envs)), "")
         module = "" if self.key_env else self.provider.credential_module
         if self.key_envs and not found and not (module and _is_installed(module)):
@@ -201,6 +211,7 @@ def _endpoint(role: str, spec: str, folder: Path, given: Settings) -> Endpoint:
 
 
 def model_endpoint(folder: Path, settings: Settings) -> Endpoint:
+    """Where the model under test is asked. Raises InputError."""
     return _endpoint(MODEL, settings.model, folder, settings)
 
 
@@ -213,7 +224,11 @@ def filed_servers(model: str, keys: Json) -> dict[str, str]:
 
 
 def judge_endpoint(folder: Path, settings: Settings, baseline_judge: str = "") -> Endpoint:
-    """`baseline_judge` is the baseline's, if it was live: another model should keep the grading."""
+    """Where the judge is asked. Raises InputError.
+
+    If none is named, it is `baseline_judge`, so that a change of model keeps the grading. Without
+    that, it is the provider's cheap model.
+    """
     provider = parse_spec(settings.model).provider
     if settings.judge:
         spec = settings.judge
@@ -237,6 +252,7 @@ def judge_endpoint(folder: Path, settings: Settings, baseline_judge: str = "") -
 
 
 def embedder_endpoint(folder: Path, settings: Settings) -> Endpoint:
+    """Where the embedder is asked. Raises InputError."""
     model = parse_spec(settings.model).provider
     spec = settings.embedder or (settings.model if model.kind == "replay" else "")
     provider = parse_spec(spec).provider

@@ -17,12 +17,12 @@ _OF_THE_MESSAGE = ("content-length", "transfer-encoding")
 
 
 def shapes_reply(line: str) -> bool:
-    """Any header may choose a route or a model, unless its name says that it only signs in."""
+    """Whether a header may choose a route or a model, as any may that does not only sign in."""
     return not _ONLY_AUTHENTICATES.fullmatch(line.partition(":")[0].strip())
 
 
 def shaping_values(lines: Sequence[str]) -> list[str]:
-    """To be hashed, since they may be secret. A variable that is not set yet is no error here."""
+    """The headers that shape replies, to be hashed. A variable that is not set counts as blank."""
     shaping = (line.strip() for line in lines if shapes_reply(line))
     return sorted(_VARIABLE.sub(lambda m: os.environ.get(m[1] or m[2], ""), s) for s in shaping)
 
@@ -34,7 +34,7 @@ def _variable(match: re.Match[str]) -> str:
 
 
 def parse_headers(lines: Sequence[str]) -> dict[str, str]:
-    """By lower-case name, with the variables not filled in yet."""
+    """The headers by lower-case name, with their variables not filled in. Raises InputError."""
     found = {}
     for line in lines:
         match = re.fullmatch(r"\s*([A-Za-z0-9_-]+)\s*:([ -~]+)", line)
@@ -52,4 +52,5 @@ def parse_headers(lines: Sequence[str]) -> dict[str, str]:
 
 
 def filled_headers(lines: Sequence[str]) -> dict[str, str]:
+    """The headers as they are sent. Raises InputError if a variable is not set."""
     return {name: _VARIABLE.sub(_variable, text) for name, text in parse_headers(lines).items()}

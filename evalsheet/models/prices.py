@@ -22,8 +22,6 @@ from evalsheet.settings import FILE
 log = logging.getLogger("evalsheet")
 
 
-# The most tokens that a request could be billed for.
-
 _FRAMING_TOKENS, _TOOL_FRAMING_TOKENS = 32, 1000
 _WITHOUT_LIMIT = 128_000  # the longest reply that hosted models write
 # OpenAI's patches at its highest rate, which is above what Anthropic and Google count.
@@ -32,6 +30,22 @@ _LEAST_FOR_PICTURE = 4_000  # some models bill a small picture as several whole 
 _PICTURE_OF_A_PAGE = 8_000
 _TILES_OF_4O_MINI = 2_833 + 8 * 5_667  # it counts 33 times what other models do
 _MOST_PAGES, _TEXT_OF_A_PAGE = 600, 8_000  # for a PDF that we cannot read
+
+Tier = frozenset[str]  # such as {"fast", "us"}. The standard tier is empty
+Rates = dict[str, float]  # by the keys of an entry in `prices`. One that is left out is unknown
+Table = Callable[[Tier, int], Rates | None]  # for a prompt of so many tokens
+_STANDARD: Tier = frozenset()
+_BATCH, _REGIONAL = "batch", "regional"
+_NAMES_OF_STANDARD = {"default", "standard", "standard_only", "on_demand", "auto", "global"}
+# Parameters that buy work which the reply's token counts leave out. Each is a tier of its own.
+_BILLED_APART = re.compile(
+    r"(web_search(_options)?|search_parameters|enable_search|plugins|mcp_servers|container"
+    r"|fallbacks|compaction|audio)=(?!None|False|\[\])|context_management=.*compact"
+)
+_SEARCHES = re.compile(r"-search-|:online$")  # such a model's searches are in no published price
+_WRITES = re.compile(r'"(cache_control|prompt_cache_options)": ?\{')
+_LONG_LIFETIME = re.compile(r'"ttl": ?"\d+h"')
+_CACHE_RATES = ("cache_read", "cache_write", "cache_write_long")
 
 
 def output_limit(options: Mapping[str, Any]) -> int | None:
@@ -78,7 +92,10 @@ def _of_file(file: Attachment, model: str) -> int:
 
 
 def most_usage(request: Request, model: str, unknown_bytes: int = 0) -> Usage:
-    """No token is shorter than a byte. `model` is blank if its name may hide any model."""
+    """The most tokens that a request could be billed for.
+
+    No token is shorter than a byte. `model` is blank if its name may hide any model.
+    """
     sent = len(request.system.encode()) + unknown_bytes
     sent += sum(_of_file(file, model) for file in request.all_files)
     for turn in request.turns:
@@ -91,24 +108,6 @@ def most_usage(request: Request, model: str, unknown_bytes: int = 0) -> Usage:
     if params := request.options.get("params"):
         sent += len(json_line(params).encode())
     return Usage(sent, output_limit(request.options) or _WITHOUT_LIMIT)
-
-
-Tier = frozenset[str]  # such as {"fast", "us"}. The standard tier is empty
-Rates = dict[str, float]  # by the keys of an entry in `prices`. One that is left out is unknown
-Table = Callable[[Tier, int], Rates | None]  # for a prompt of so many tokens
-
-_STANDARD: Tier = frozenset()
-_BATCH, _REGIONAL = "batch", "regional"
-_NAMES_OF_STANDARD = {"default", "standard", "standard_only", "on_demand", "auto", "global"}
-# Parameters that buy work which the reply's token counts leave out. Each is a tier of its own.
-_BILLED_APART = re.compile(
-    r"(web_search(_options)?|search_parameters|enable_search|plugins|mcp_servers|container"
-    r"|fallbacks|compaction|audio)=(?!None|False|\[\])|context_management=.*compact"
-)
-_SEARCHES = re.compile(r"-search-|:online$")  # such a model's searches are in no published price
-_WRITES = re.compile(r'"(cache_control|prompt_cache_options)": ?\{')
-_LONG_LIFETIME = re.compile(r'"ttl": ?"\d+h"')
-_CACHE_RATES = ("cache_read", "cache_write", "cache_write_long")
 
 
 def _params(request: Request) -> Json:
@@ -202,6 +201,7 @@ class Prices:
     is_published: bool = False
 
     def in_batches(self) -> "Prices":
+        """The same model's prices through the batch API."""
         return replace(self, always=self.always | {_BATCH})
 
     @property
@@ -251,12 +251,12 @@ class Prices:
         return self._or_warn(self._served(request, usage), request, usage)
 
     def list_cost(self, request: Request, usage: Usage) -> float | None:
-        """The same with no prompt cache and no batch, which are chance and not the version."""
+        """The cost with no prompt cache and no batch, so that two versions can be compared."""
         uncached = Usage(usage.input, usage.output, tier=usage.tier)
         return self._or_warn(self._served(request, uncached, frozenset({_BATCH})), request, usage)
 
     def ceiling(self, request: Request, usage: Usage) -> float | None:
-        """The same with no discount, so it may be known when the cost is not."""
+        """The cost with no discount, which may be known when the real cost is not."""
         return self._served(request, replace(usage, cache_read=0), frozenset({"flex"}))
 
     def most(self, request: Request, unknown_bytes: int = 0) -> float | None:
@@ -318,7 +318,7 @@ def _free(tier: Tier, size: int) -> Rates:
 
 
 def price_of(endpoint: Endpoint, overrides: Mapping[str, Json] | None) -> Prices | None:
-    """None if not even a plain request has a known price."""
+    """An endpoint's prices, or None if not even a plain request has a known price."""
     provider = endpoint.provider
     if not provider.is_api:
         return None

@@ -31,6 +31,8 @@ _OPENAI_BILLING = Billing(cache=(1, 1.25, 2), account_may_set=(("service_tier", 
 
 @dataclass(frozen=True)
 class Provider:
+    """One row of the table below. A server that speaks Chat Completions needs only a new row."""
+
     name: str
     form: str  # how a user writes it
     # A language model, whose replies are cached and priced; the user's own function in a file,
@@ -61,26 +63,32 @@ class Provider:
 
     @property
     def is_api(self) -> bool:
+        """Whether it is a language model, whose replies are cached and priced."""
         return self.kind == "api"
 
     @property
     def is_hosted(self) -> bool:
+        """Whether it is a company's service, with published prices."""
         return bool(self.price_id)
 
     @property
     def is_python(self) -> bool:
+        """Whether it is the user's own function or callable."""
         return self.kind in ("function", "callable")
 
     @property
     def is_application(self) -> bool:
+        """Whether it is the user's own code or service, which is never cached."""
         return self.kind in ("function", "callable", "service")
 
     @property
     def for_embeddings(self) -> "Provider":
+        """The same provider, with the adapter for its embeddings."""
         return replace(self, adapter=self.embeds, batches="")
 
     @property
     def makes_calls(self) -> bool:
+        """False if its replies already exist, in a recording or a column."""
         return bool(self.adapter)
 
 
@@ -204,13 +212,13 @@ FAKE, COLUMN, CALLABLE, SERVICE = (PROVIDERS[n] for n in ("fake", "column", "cal
 
 
 def load(class_path: str) -> Any:
-    """An adapter is imported only when it is needed, since an SDK takes seconds to import."""
+    """Imports an adapter's class. That waits until it is needed, since an SDK takes seconds."""
     module, _, name = class_path.rpartition(".")
     return getattr(import_module(f"evalsheet.models.{module}"), name)
 
 
 def public_url(url: str) -> str:
-    """Without the query, which may hold a secret."""
+    """The URL without its query, which may hold a secret."""
     return re.split("[?#]", url)[0]
 
 
@@ -222,6 +230,7 @@ class Spec(NamedTuple):
 
     @property
     def name(self) -> str:
+        """The spec as results show it, with no secret in it."""
         if self.provider.kind == "service":
             return public_url(self.target)
         return FAKE.name if self == (FAKE, RECORDINGS) else f"{self.provider.name}:{self.target}"
@@ -233,7 +242,10 @@ class Spec(NamedTuple):
 
 
 def parse_spec(text: str) -> Spec:
-    """An unknown provider counts as an API with no adapter, which `endpoint.py` refuses."""
+    """Takes a spec apart.
+
+    An unknown provider is an API with no adapter, which `endpoint.py` refuses.
+    """
     name, _, target = (part.strip() for part in text.partition(":"))
     if (name := name.lower()) in ("http", "https"):
         return Spec(SERVICE, text.strip())

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, cast
 
 from evalsheet.core import limits
 from evalsheet.core.records import TIER_FIELDS, Ending, Json, Reply, ToolCall, Usage
@@ -18,8 +18,6 @@ from evalsheet.core.text import clip, final_answer, json_line, storable
 from evalsheet.errors import NoVerdict
 from evalsheet.models.endpoint import Endpoint
 from evalsheet.models.providers import public_url
-
-# Why a call failed, in words that do not depend on the provider.
 
 LONGEST_WAIT = 120
 _NO_MONEY = re.compile(
@@ -60,8 +58,20 @@ Kind = Literal[
 MAY_BE_CHARGED = ("spoilt", "cut_off", "timeout", "dropped")
 TRANSIENT = ("busy", "rate_limit", "dropped")
 
+TOO_LONG = "the reply is over the limit of 10 MB"
+_ENDINGS = re.compile(
+    r"(?is)(?P<complete>|stop|stop_sequence|eos|eos_token|eot|end|end_turn|end_of_turn|completed?"
+    r"|tool_calls?|tool_use|function_call)"
+    r"|(?P<cut_off>length|model_length|max_length|max_(output_|completion_|new_)?tokens"
+    r"|token_limit|model_context_window_exceeded)"
+    r"|(?P<refused>content_filter.*|refusal|(image_)?(safety|recitation|prohibited_content)"
+    r"|blocklist|spii|sensitive|guardrail_intervened)"
+)
+
 
 class CallFailed(NoVerdict):
+    """A call that gave no reply. Its `kind` says what should happen next."""
+
     def __init__(
         self,
         message: str,
@@ -97,6 +107,7 @@ def _retry_after(headers: Mapping[str, str], body: str) -> float | None:
 
 
 def server_message(body: str) -> str:
+    """The message in an error's body, on one line and with no secret."""
     found: object = body
     with suppress(ValueError, RecursionError):
         found = json.loads(body)
@@ -122,6 +133,7 @@ def _fault_of_prompt(status: int, body: str) -> Kind | None:
 
 
 def from_status(to: Endpoint, status: int, headers: Mapping[str, str], body: str) -> CallFailed:
+    """The failure that an HTTP error stands for, with the fix if there is one."""
     message = server_message(body)
     said = f"{to.name} answered HTTP {status} ({message})"
     wait = _retry_after(headers, body)
@@ -152,6 +164,7 @@ def from_status(to: Endpoint, status: int, headers: Mapping[str, str], body: str
 
 
 def unreachable(to: Endpoint, cause: object) -> CallFailed:
+    """The failure of a server that could not be connected to."""
     command = to.provider.start_command
     fix = f"Start it with `{command}`" if command else "Check that it is running"
     why = re.sub(r"^.*(?:\[Errno -?\d+\] |>: )", "", str(cause))
@@ -162,36 +175,29 @@ def unreachable(to: Endpoint, cause: object) -> CallFailed:
 
 
 def dropped(to: Endpoint) -> CallFailed:
+    """The failure of a connection that was lost before the reply was whole."""
     return CallFailed(f"{to.name} dropped the connection", "dropped")
 
 
 def timed_out(seconds: float) -> CallFailed:
+    """The failure of a call that passed --timeout."""
     return CallFailed(f"timeout: no full reply in {seconds:g} s; raise --timeout", "timeout")
 
 
 # From what came over the wire to a Reply, in the same way for every adapter.
 
-TOO_LONG = "the reply is over the limit of 10 MB"
-_ENDINGS: dict[Ending, str] = {
-    "complete": r"|stop|stop_sequence|eos|eos_token|eot|end|end_turn|end_of_turn|completed?"
-    r"|tool_calls?|tool_use|function_call",
-    "cut_off": r"length|model_length|max_length|max_(output_|completion_|new_)?tokens|token_limit"
-    r"|model_context_window_exceeded",
-    "refused": r"content_filter.*|refusal|(image_)?(safety|recitation|prohibited_content)"
-    r"|blocklist|spii|sensitive|guardrail_intervened",
-}
-
 
 def ending_of(reason: object, usage: Usage | None, *, declined: bool = False) -> Ending:
     """Reads any server's reason for stopping. An unknown one may mean half a reply: an error."""
     said = "" if reason is None else str(reason).strip()
-    for ending, names in _ENDINGS.items():
-        if re.fullmatch(names, said, re.IGNORECASE | re.DOTALL):
-            return "declined" if declined and ending == "complete" else ending
-    raise unfinished(said, usage)
+    if not (found := _ENDINGS.fullmatch(said)):
+        raise unfinished(said, usage)
+    ending = cast(Ending, found.lastgroup)
+    return "declined" if declined and ending == "complete" else ending
 
 
 def unfinished(reason: str, usage: Usage | None, kind: Kind = "spoilt") -> CallFailed:
+    """The failure of a reply that the server ended for a reason that we do not know."""
     message = f"the reply may not be whole: the server ended it with {clip(redact(reason), 300)}"
     return CallFailed(message, kind, usage=usage)
 
@@ -206,7 +212,7 @@ def make_reply(
     served: object = None,
     echo: object = None,
 ) -> Reply:
-    """`aside` is reasoning or commentary, which is kept to be read and is never graded."""
+    """A Reply from what an adapter read. `aside` is reasoning, which is kept and never graded."""
     text = storable(text)
     calls = None
     if tool_calls is not None:
@@ -223,7 +229,7 @@ def make_reply(
 
 
 def is_no_arguments(given: object) -> bool:
-    """Servers write `{}` in all these ways."""
+    """Whether a tool call has no arguments, in any of the ways that servers write that."""
     return given is None or (isinstance(given, str) and given.strip() in ("", "null", '""'))
 
 
@@ -237,7 +243,7 @@ def _arguments(given: object) -> object:
 
 
 def read_body(chunks: Iterable[bytes], started: float, timeout: float) -> bytes:
-    """Sockets time out between bytes only, so a server that drips them is stopped here."""
+    """The whole body, within the limits of size and time. Sockets time out only between bytes."""
     body = bytearray()
     for chunk in chunks:
         body += chunk
@@ -249,7 +255,7 @@ def read_body(chunks: Iterable[bytes], started: float, timeout: float) -> bytes:
 
 
 def decode(endpoint: Endpoint, body: bytes, parse: Callable[[Json], Reply]) -> Reply:
-    """An HTTP 200 may hold a login page, broken JSON or `{}`. None of those is an answer."""
+    """The reply in a body. An HTTP 200 with a login page, broken JSON or `{}` raises CallFailed."""
     try:
         return parse(json.loads(body))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
@@ -260,35 +266,35 @@ def decode(endpoint: Endpoint, body: bytes, parse: Callable[[Json], Reply]) -> R
 
 
 def tokens(counts: Json | None, key: str) -> int:
-    """Raises ValueError or TypeError for a count that is no number."""
+    """One count of tokens, or 0. Raises ValueError or TypeError for one that is no number."""
     return max(0, int((counts or {}).get(key) or 0))
 
 
-def _tier_of(*parts: object) -> tuple[tuple[str, str], ...]:
+def _tier_of(*parts: Json) -> tuple[tuple[str, str], ...]:
     """The tier that these parts of a reply name. An API puts it beside the counts, or in them."""
-    said = ((f, part.get(f)) for part in parts if isinstance(part, dict) for f in TIER_FIELDS)
+    said = [(f, part[f]) for part in parts for f in TIER_FIELDS if f in part]
     # Anthropic's models that have no choice of region say "not_available".
     named = {f: name for f, name in said if isinstance(name, str) and name != "not_available"}
     return tuple((field, storable(redact(name))[:40]) for field, name in named.items() if name)
 
 
 def usage_of(data: Json, read: Callable[[Json], Usage | None]) -> Usage | None:
-    """Counts that cannot be read make the cost unknown. The reply is good all the same."""
+    """A response's usage and tier.
+
+    None if they cannot be read, which only makes the cost unknown.
+    """
     with suppress(ValueError, TypeError, AttributeError, OverflowError):
         if (counts := data.get("usage")) and (usage := read(counts)):
-            return replace(usage, tier=_tier_of(data, counts))
+            return replace(usage, tier=tier) if (tier := _tier_of(data, counts)) else usage
     return None
 
 
 def openai_usage(sent: int, written: int, parts: Json | None) -> Usage:
-    """`parts` are the details of the input, which both of OpenAI's APIs name alike."""
+    """The usage from OpenAI's counts. `parts` are the details of the input."""
     lifetimes = (parts or {}).get("cache_write_tokens_details")
     long = tokens(lifetimes, "ttl_12h_tokens") if lifetimes else None
     cache = tokens(parts, "cached_tokens"), tokens(parts, "cache_write_tokens"), long
     return Usage(sent, written, *cache)
-
-
-# What a reply's headers say is left of the provider's rate limits.
 
 
 def _left(headers: Mapping[str, str], unit: str) -> int | None:
@@ -300,7 +306,7 @@ def _left(headers: Mapping[str, str], unit: str) -> int | None:
 
 
 def with_room(reply: Reply, headers: Mapping[str, str]) -> Reply:
-    """With the number of further requests like this one that the provider would take now."""
+    """The reply, with how many more such requests its headers say the rate limits would take."""
     usage = reply.usage or Usage()
     # Anthropic does not count tokens that were read from its prompt cache.
     takes = {"requests": 1, "tokens": usage.input - usage.cache_read + usage.output}
@@ -312,11 +318,11 @@ def with_room(reply: Reply, headers: Mapping[str, str]) -> Reply:
     return replace(reply, room=min(rooms)) if rooms else reply
 
 
-# An embedding as text, so that it is cached and recorded like any reply.
-
-
 def packed(vector: Sequence[float]) -> str:
-    """At length 1, in little-endian 32-bit floats. Raises ValueError or TypeError."""
+    """An embedding as text: at length 1, in little-endian 32-bit floats and base 64.
+
+    Raises ValueError or TypeError.
+    """
     length = math.hypot(*vector)
     if not 0 < length < math.inf:
         raise ValueError

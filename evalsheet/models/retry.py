@@ -15,31 +15,40 @@ from evalsheet.models.workers import Workers
 log = logging.getLogger("evalsheet")
 
 
-# The one retry loop, the pace that all workers share, and stopping a run that cannot go on.
-
 ATTEMPTS = 8
 _ATTEMPTS_IN_A_QUEUE = 40  # when rate-limited, while other calls are getting through
 _SECONDS_TO_FIND_SERVER = 1.0
 _LOST_IN_A_ROW = 16
 _WORTH_RETRYING = (*TRANSIENT, "unreachable")
 
+_REJECTED = ("rejected", "denied")
+_SCHEMA = re.compile(r"(?i)response.format|json.schema|structured.output|output_config|text.format")
+_REJECTIONS_BEFORE_PROBE = 3
+_PROBE = "Say OK."
+
 
 class Halt:
-    """Once set, no further request is sent. The cache still answers."""
+    """The decision to stop a run.
+
+    Once it is set no request is sent, and the cache still answers.
+    """
 
     def __init__(self) -> None:
         self.reason = ""
         self._event = threading.Event()
 
     def set(self, reason: str) -> None:
+        """Stops the run. The first reason stands."""
         self.reason = self.reason or reason
         self._event.set()
 
     def clear(self) -> None:
+        """Lets calls be made again."""
         self.reason = ""
         self._event.clear()
 
     def sleep(self, seconds: float) -> None:
+        """Waits, and raises CallFailed as soon as the run is stopped."""
         if seconds > 0:
             self._event.wait(seconds)
         if self.reason:
@@ -55,9 +64,11 @@ class Pace:
         self._next_turn = self._paused_until = 0.0
 
     def pause(self, seconds: float) -> None:
+        """Holds every worker back for so long."""
         self._paused_until = max(self._paused_until, time.monotonic() + seconds)
 
     def wait_for_turn(self, halt: Halt) -> None:
+        """Returns when this worker may send a request."""
         while True:
             now = time.monotonic()
             turn = max(now, self._paused_until)
@@ -71,6 +82,8 @@ class Pace:
 
 
 class WithRetries:
+    """Tries a call again after a passing failure, and stops the run if the server is gone."""
+
     def __init__(
         self, model: Model, endpoint: Endpoint, pace: Pace, workers: Workers, halt: Halt
     ) -> None:
@@ -136,28 +149,28 @@ class WithRetries:
 
 # What follows a 4xx: sending a form that the server takes, or stopping if nothing would do.
 
-_REJECTED = ("rejected", "denied")
-_SCHEMA = re.compile(r"(?i)response.format|json.schema|structured.output|output_config|text.format")
-_REJECTIONS_BEFORE_PROBE = 3
-_PROBE = "Say OK."
-
 
 def filtered_reply(failure: CallFailed) -> Reply:
-    """A prompt that a filter blocked fails its case, as a filtered reply does."""
+    """The reply to a prompt that a filter blocked. It fails its case, as a filtered reply does."""
     return make_reply("", "refused", failure.usage)
 
 
 def refuses_schema(sent: Request, failure: CallFailed) -> bool:
+    """Whether the server refused a JSON schema that may be left out, as a judge's may."""
     may_drop = sent.schema and not sent.users_schema
     return bool(may_drop and failure.kind in _REJECTED and _SCHEMA.search(failure.message))
 
 
 def warn_of_dropped_schema(name: str) -> None:
+    """Tells the user that the schema is left out from now on."""
     log.warning(f"{name} refuses a JSON schema, so only the prompt asks for JSON.")
 
 
 class WithFallbacks:
-    """Sits under the cache, so that keys stay the same, and above the caps, so that all count."""
+    """Sends another form of a request that the server refused.
+
+    Sits under the cache, so that keys stay the same, and above the caps, so that all count.
+    """
 
     def __init__(self, model: Model, name: str) -> None:
         self._model, self._name = model, name
@@ -201,7 +214,9 @@ class WithFallbacks:
 
 
 class StopIfAllRejected:
-    """Until the server first takes a request, a rejection holds new ones back.
+    """Stops a run whose settings the server refuses.
+
+    Until the server first takes a request, a rejection holds new ones back.
 
     If those in flight are all rejected too, the run stops. Where the server does not say whose
     fault that is, a trivial prompt with the same settings tells bad cases from bad settings.

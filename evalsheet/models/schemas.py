@@ -29,7 +29,10 @@ _MOST_PROPERTIES, _MOST_ENUM_VALUES, _MOST_LEVELS = 5000, 1000, 10
 
 
 def read_schema(folder: Path, given: str) -> Json | None:
-    """`given` is a file's name, or the JSON itself, which is how a baseline holds it."""
+    """The schema of --schema. Raises InputError.
+
+    `given` is a file's name, or the JSON itself, which is how a baseline holds it.
+    """
     if not given:
         return None
     import jsonschema
@@ -101,7 +104,7 @@ def _is_strict(part: Json) -> bool:
 
 
 def fits_strict_mode(schema: Json) -> bool:
-    """OpenAI's: an object at the root, and every object closed, with all its fields required."""
+    """Whether OpenAI can enforce it: every object closed, with all its fields required."""
     parts = list(parts_of(schema))
     return (
         schema.get("type") == "object"
@@ -114,6 +117,7 @@ def fits_strict_mode(schema: Json) -> bool:
 
 
 def fits_claude(schema: Json) -> bool:
+    """Whether Anthropic can enforce it as it is."""
     return all(
         _is_within(part, _EVERYWHERE | {"allOf"}, _FORMATS | {"uri"})
         and part.get("minItems", 0) <= 1

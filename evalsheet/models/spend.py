@@ -20,7 +20,10 @@ _COUNT = re.compile(r"(calls|cached|skipped|tokens)$")  # the keys of a spend th
 
 
 class Budget:
-    """A request first reserves the most that it could cost, so no number of workers overshoots."""
+    """The caps on cost and calls.
+
+    A request first reserves the most that it could cost, so no number of workers overshoots.
+    """
 
     def __init__(self, dollars: float | None, calls: int | None) -> None:
         self.dollars, self.calls = dollars, calls
@@ -48,6 +51,7 @@ class Budget:
         return cost
 
     def reserve(self, most: float, *, wait: bool = True) -> None:
+        """Sets aside the most that a request could cost. Raises CallFailed if a cap forbids it."""
         if self.dollars is None and self.calls is None:
             return
         dollars = math.inf if self.dollars is None else self.dollars
@@ -73,6 +77,7 @@ class Budget:
             self._reserved += most
 
     def settle(self, most: float, cost: float) -> None:
+        """Replaces what a request reserved with what it cost."""
         if self.dollars is None and self.calls is None:
             return
         with self._settled:
@@ -97,6 +102,7 @@ class Spending:
     cached: list[None] = field(default_factory=list)
 
     def summary(self) -> Json:
+        """Its calls, tokens, cost and latency, as `--json` gives them."""
         usages = [usage for usage, _, _ in self.paid if usage]
         costs = [cost for _, cost, _ in self.paid]
         seconds = sorted(seconds for _, _, seconds in self.paid)
@@ -126,7 +132,10 @@ def added_up(spends: Sequence[Json]) -> Json:
 
 
 class Metered:
-    """Sits under the retry loop, so that every request counts against the caps."""
+    """Reserves, times and prices each request.
+
+    Sits under the retry loop, so that every request counts against the caps.
+    """
 
     def __init__(
         self, connect: Callable[[], tuple[Model, Prices | None]], budget: Budget, tally: Spending

@@ -62,6 +62,7 @@ class Limit:
         self._proven = size, 0.0  # a size that was worth it, and its replies a second
 
     def replied(self, reply: Reply) -> None:
+        """Notes a reply, and resizes at the end of each round."""
         self.has_answered = True
         if not self.adapts:
             return
@@ -116,6 +117,7 @@ class Workers:
         self._jobs = Slots(self._jobs_at_once)
 
     def limit_of(self, endpoint: Endpoint) -> Limit:
+        """The limit on this endpoint's calls, which roles that share a model share."""
         given = self._settings
         # Trying more workers makes a busy server slower, which a limit on latency would blame.
         by_default = "workers" not in given.given and not given.cluster and given.max_p95 is None
@@ -139,7 +141,7 @@ class Workers:
         )
 
     def job(self) -> AbstractContextManager[None]:
-        """Held around a job's calls and checks."""
+        """A context manager to hold around a job's calls and checks."""
         return self._jobs if self._adapts else nullcontext()
 
     def call(self, limit: Limit) -> AbstractContextManager[None]:

@@ -19,12 +19,15 @@ from evalsheet.store.cache import Store, cache_key
 
 log = logging.getLogger("evalsheet")
 
-
-# Never pay twice: not for a reply that is stored, nor for one that is on its way.
+# About 1,000 tokens. A shorter start is not cached, so waiting for its first reply gains nothing.
+_SHORTEST_BYTES = 3000
 
 
 class Cached:
-    """`keep` says which replies are worth storing. `afresh` ignores those of earlier runs."""
+    """Never pays twice: not for a reply that is stored, nor for one that is on its way.
+
+    `keep` says which replies are worth storing. `afresh` ignores those of earlier runs.
+    """
 
     def __init__(
         self,
@@ -41,26 +44,29 @@ class Cached:
         self._fresh_keys: set[str] | None = set() if afresh else None
 
     def key(self, request: Request) -> str:
+        """The request's key in the cache."""
         return cache_key(self._identity, request.stands_for or request)
 
     def stored(self, key: str) -> Reply | None:
+        """The reply under this key, if this run may use it."""
         if self._fresh_keys is not None and key not in self._fresh_keys:
             return None
         reply = self._store.get(key)
         return reply if reply and self._keep(reply) else None
 
     def remember(self, key: str, reply: Reply) -> None:
+        """Stores a reply, if it is worth keeping."""
         if self._keep(reply):
             self._store.put(key, reply)
             if self._fresh_keys is not None:
                 self._fresh_keys.add(key)
 
     def earlier(self, request: Request) -> Reply | None:
-        """What is stored, even under --no-cache."""
+        """The stored reply to a request, even under --no-cache."""
         return self._store.get(self.key(request))
 
     def forget(self, requests: Iterable[Request]) -> None:
-        """--no-cache starts with this, so that the next run finishes a refresh cut short."""
+        """Sets these replies aside, so that any run can finish a --no-cache that was cut short."""
         self._store.outdate([self.key(request) for request in requests])
 
     def __call__(self, request: Request) -> Reply:
@@ -93,11 +99,8 @@ class Cached:
         return reply
 
 
-# Reads a request's files just before it is sent, so that no cache or record holds their bytes.
-
-
 def with_files(request: Request) -> Request:
-    """With the bytes of each file, and each text file in the place of its placeholder."""
+    """The request with the bytes of each file, and each text file in the place of its placeholder."""
     if not request.all_files:
         return request
     try:
@@ -127,7 +130,10 @@ def with_files(request: Request) -> Request:
 
 
 class WithFiles:
-    """A request holds several copies of its files, so only so many bytes are sent at once."""
+    """Reads a request's files just before it is sent, so that nothing stored holds them.
+
+    A request holds several copies of its files, so only so many bytes are sent at once.
+    """
 
     def __init__(self, model: Model) -> None:
         self._model = model
@@ -148,14 +154,10 @@ class WithFiles:
                 self._freed.notify_all()
 
 
-# Has a provider cache the long start that requests share, where it must be told to.
-
-# About 1,000 tokens. A shorter start is not cached, so waiting for its first reply gains nothing.
-_SHORTEST_BYTES = 3000
-
-
 class WithPromptCache:
-    """A write costs more than plain input, so only what several requests share is marked.
+    """Marks the long start that requests share, for a provider that caches only that.
+
+    A write costs more than plain input, so only what several requests share is marked.
 
     `systems` gives the system prompt of each request that the run may make.
     """

@@ -21,7 +21,7 @@ log = logging.getLogger("evalsheet")
 
 
 def require_batch_apis(plan: Plan) -> None:
-    """Every endpoint that makes calls needs one. Recordings and columns make none."""
+    """Raises InputError unless each model that makes calls has a batch API."""
     endpoints = [each.endpoint for each in (plan.model, plan.judge) if each]
     called = [endpoint for endpoint in endpoints if endpoint.provider.makes_calls]
     if lacking := [e for e in called or endpoints[:1] if not e.provider.batches]:
@@ -36,7 +36,7 @@ def require_batch_apis(plan: Plan) -> None:
 
 
 def require_no_batch_waiting(plan: Plan) -> None:
-    """A run without --batch would pay again for what a batch that was sent will bring."""
+    """Raises InputError if this run would pay again for what a sent batch will bring."""
     if plan.inputs.settings.no_cache:
         return
     unanswered = cache_keys(plan, look_ahead(plan), unanswered=True)
@@ -50,7 +50,7 @@ def require_no_batch_waiting(plan: Plan) -> None:
 
 
 def discard_older_batches(plan: Plan, calls: Calls) -> None:
-    """--no-cache wants new replies, so it discards those of batches that were sent before it."""
+    """Under --no-cache, gives up the replies of batches that were sent before it."""
     settings, ledger = plan.inputs.settings, Ledger(plan.inputs.folder)
     if settings.batch and not settings.no_cache:
         return

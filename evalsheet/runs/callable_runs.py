@@ -32,7 +32,10 @@ def _spec(model: Inspected) -> str:
 
 @contextmanager
 def in_use(folder: Path, model: Inspected) -> Iterator[None]:
-    """The callable keeps the modules that it has, while the suite's others are imported afresh."""
+    """Makes the callable the model of its name.
+
+    Its modules stay, and the suite's others are imported afresh.
+    """
     with (
         environment.of_suite(folder, keep=model.sources),
         offering(_spec(model), model.function, model.sources),
@@ -41,6 +44,7 @@ def in_use(folder: Path, model: Inspected) -> Iterator[None]:
 
 
 def run_callable(folder: Path, model: Inspected, flags: Mapping[str, object]) -> Run:
+    """Runs the suite with a callable for its model, and saves the results."""
     if names := [shown(Path(path)) for path in model.unlike_memory]:
         log.warning(
             f"The code in memory differs from {listed(names)}, and this run tests what is in "

@@ -77,6 +77,7 @@ def grading(inputs: Inputs, judge_name: str | None) -> dict[str, str]:
 
 
 def model_files(folder: Path, settings: Settings) -> dict[str, str]:
+    """By name, a fingerprint of each recording or function that the settings name."""
     found = {}
     for provider, target in map(
         parse_spec, filter(None, (settings.model, settings.judge, settings.embedder))
@@ -93,6 +94,7 @@ def _function_code(folder: Path, target: str) -> str:
 
 
 def function_and_roots(folder: Path, target: str) -> tuple[Path, list[Path]]:
+    """A function's file, and the folders in which its imports are looked for."""
     file, _ = locate(folder, target)
     above_packages = [path.parent for path in file.parents if (path / "__init__.py").exists()]
     return file, list(dict.fromkeys([file.parent, folder, *above_packages]))
@@ -103,6 +105,7 @@ def _settings_file(keys: Json) -> str:
 
 
 def of_tests(cases: Iterable[Case], columns: Sequence[str]) -> str:
+    """A fingerprint of what these cases ask and demand, in any order."""
     tests = [
         (case.id, "skip")
         if case.skip
@@ -127,6 +130,7 @@ def _reply_column(inputs: Inputs) -> str:
 
 
 def of_prompt(inputs: Inputs, tools: Sequence[Json]) -> str:
+    """A fingerprint of the templates, tools and schema."""
     return digest([inputs.prompt.text, inputs.system.text, tools, *filter(None, [inputs.schema])])
 
 
@@ -137,6 +141,7 @@ def of_run(
     files: dict[str, str],
     graded_by: dict[str, str],
 ) -> Fingerprints:
+    """All the fingerprints that summary.json holds of a run's inputs."""
     return {
         "tests": of_tests(inputs.cases, columns),
         "reply column": _reply_column(inputs),

@@ -39,6 +39,8 @@ _USUAL_FILES = (
 
 @dataclass(frozen=True)
 class Inputs:
+    """A suite's files, loaded."""
+
     folder: Path
     settings: Settings
     sheet: Path
@@ -66,11 +68,13 @@ def _prompt(folder: Path, settings: Settings, columns: Collection[str]) -> Templ
 
 
 def template_text(path: Path) -> str:
+    """A template's text. Editors add or drop the last line end unasked, so it is left out."""
     # Editors add or drop the last line end unasked, and that should cost no calls.
     return nfc(read_text(path)).rstrip("\n")
 
 
 def read_template(path: Path, columns: Collection[str]) -> Template:
+    """A template whose placeholders are all among these columns. Raises InputError."""
     return Template(template_text(path), columns, shown(path))
 
 
@@ -93,7 +97,7 @@ def _read_check(registry: Registry, tools: Collection[str], typed: Check) -> Che
 
 
 def load_inputs(folder: Path, settings: Settings, problems: Problems) -> Inputs:
-    """Adds what is wrong to `problems`, and raises them all if it cannot go on."""
+    """Loads a suite. Adds what is wrong to `problems`, and raises them all if it cannot go on."""
     try:
         sheet = find_sheet(folder, settings.tests)
         table = read_table(sheet, REQUIRED, settings.encoding)

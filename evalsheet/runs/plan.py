@@ -67,7 +67,10 @@ class Plan:
         return {role: each for role, each in found.items() if each}
 
     def jobs(self) -> list[Job]:
-        """First turns come first, so that workers do not wait while there is something to ask."""
+        """One for each case and repeat.
+
+        First turns come first, so that workers do not wait while there is something to ask.
+        """
         cases = [case for case in self.cases if not case.skip]
         if any(case.follows for case in cases):
             cases.sort(key=lambda case: len(case.turns))
@@ -83,6 +86,7 @@ class Plan:
 
     @cached_property
     def requests(self) -> Requests:
+        """What makes each job's request."""
         named = "conversation" in self.takes.extras
         return Requests(self.inputs, self.takes.columns, names_conversations=named)
 
@@ -97,6 +101,7 @@ class Plan:
         return run_loop(ask, request, case.tool_results, self.inputs.settings.max_steps)
 
     def exchanges(self, answer: Answer) -> Exchanges:
+        """Something that takes each job through its turns, with `answer` for each reply."""
         remembers = "conversation" in self.takes.extras and "messages" not in self.takes.extras
         return Exchanges(self.requests, self.cases, answer, remembers=remembers)
 

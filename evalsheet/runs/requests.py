@@ -26,13 +26,13 @@ from evalsheet.errors import NoVerdict
 from evalsheet.runs.inputs import Inputs
 from evalsheet.settings import MODEL
 
-# From a case to what the model is sent, and to what the judge is told of it.
-
 _NO_RESULT = Message("tool", "No result is available.")
+
+Answer = Callable[[Case, Request], Reply]  # one turn, tool loop included. Raises NoVerdict
 
 
 def text_of_files(case: Case) -> str:
-    """The placeholders of its text files. Several are told apart by their names."""
+    """The placeholders of a case's text files. Several are told apart by their names."""
     texts = [file for file in case.files if file.is_text]
     if len(texts) == 1:
         return texts[0].placeholder
@@ -44,11 +44,16 @@ def _cells(case: Case) -> Mapping[str, str]:
 
 
 def history_after(request: Request, reply: Reply) -> tuple[Message, ...]:
-    """The whole exchange, for the next turn. Every provider wants each tool call answered."""
+    """The whole exchange, as the next turn's history.
+
+    Every provider wants each tool call answered.
+    """
     return (*request.turns, *reply.messages, *[_NO_RESULT] * len(reply.tool_calls or ()))
 
 
 class Requests:
+    """Makes the request of each job, from the templates and the case's cells."""
+
     def __init__(
         self, inputs: Inputs, cell_columns: Sequence[str] = (), *, names_conversations: bool = False
     ) -> None:
@@ -71,6 +76,7 @@ class Requests:
             yield from [self._system(case)] * calls
 
     def of(self, job: Job, earlier: tuple[Message, ...] = (), conversation: str = "") -> Request:
+        """The request of one job, after the `earlier` turns of its conversation."""
         inputs, case = self._inputs, job.case
         cells = _cells(case)
         prompt = inputs.prompt.fill(cells)
@@ -101,7 +107,10 @@ def _lines(turns: Sequence[Message]) -> Iterator[str]:
 
 
 def input_for_judge(case: Case, request: Request, reply: Reply | None) -> str:
-    """The case's input, or all that led up to the reply. The prompt under test is left out."""
+    """What the judge is told was asked: the input, or all that led up to the reply.
+
+    The prompt under test is left out.
+    """
     turns = [*request.turns, *(reply.steps if reply else ())]
     if len(turns) == 1 and not case.files:
         return case.input
@@ -147,6 +156,7 @@ def _result(call: ToolCall, number: int, results: Mapping[str, str | tuple[str, 
 def run_loop(
     model: Model, request: Request, results: Mapping[str, str | tuple[str, ...]], max_steps: int
 ) -> Reply:
+    """Answers the model's tool calls with canned results, until it replies or cannot go on."""
     replies: list[Reply] = []
     made = Counter[str]()
     while True:
@@ -175,13 +185,12 @@ def each_call(request: Request, reply: Reply) -> Iterator[tuple[Request, Reply]]
     yield replace(request, steps=reply.steps), replace(reply, steps=())
 
 
-# Gets the reply to a job, after those of its earlier turns. Each turn is asked once. A run, a dry
-# run, a batch and a refresh all go through this, each with its own way to answer.
-
-Answer = Callable[[Case, Request], Reply]  # one turn, tool loop included. Raises NoVerdict
+# Conversations. A run and a look ahead both go through this, each with its own way to answer.
 
 
 class Exchange(NamedTuple):
+    """What was sent for a job, and the reply or why there is none."""
+
     request: Request
     reply: Reply | NoVerdict
 
@@ -197,8 +206,11 @@ def _first_branches(cases: Sequence[Case]) -> dict[str, str]:
 
 
 class Exchanges:
-    """`remembers` is for a service that keeps the turns itself, and so cannot share one between
-    two branches. Each later branch gets a conversation of its own, from the first turn on."""
+    """Call it with a job for its exchange. Each earlier turn is asked first, and only once.
+
+    `remembers` is for a service that keeps the turns itself, and so cannot share one between two
+    branches. Each later branch gets a conversation of its own, from the first turn on.
+    """
 
     def __init__(
         self, requests: Requests, cases: Sequence[Case], answer: Answer, *, remembers: bool = False
@@ -215,6 +227,7 @@ class Exchanges:
         return self._turn(job, self._earlier(job), job)
 
     def request(self, job: Job) -> Request:
+        """What a job would send, once its earlier turns have been asked."""
         return self._request(job, self._earlier(job), job)
 
     def _earlier(self, job: Job) -> Exchange | None:

@@ -28,8 +28,6 @@ from evalsheet.models.prices import Prices
 from evalsheet.models.providers import FAKE, TYPED_REPLY
 from evalsheet.store.results import plain_number
 
-# From attempts to the rows of the results, and from those to the summary's figures.
-
 
 def _over_repeats(statuses: Sequence[Status], *, critical: bool) -> Status:
     """A pass takes most of the runs, and in a critical case all of them."""
@@ -41,6 +39,7 @@ def _over_repeats(statuses: Sequence[Status], *, critical: bool) -> Status:
 
 
 def result_of(case: Case, attempts: Sequence[Attempt]) -> Result:
+    """A case's row of the results, from its attempts."""
     statuses = [attempt.status for attempt in attempts]
     failed = (a for a, status in zip(attempts, statuses, strict=True) if status == "fail")
     against_a_rule = [a for a in failed if fails_a_critical_rule(a.outcomes)]
@@ -71,7 +70,7 @@ def result_of(case: Case, attempts: Sequence[Attempt]) -> Result:
 
 
 def outcomes_of(case: Case, attempts: Sequence[Attempt]) -> Sequence[Outcome]:
-    """Each of the case's checks, in the sheet's order, over the repeats in which it ran."""
+    """The outcome of each of a case's checks, over the repeats in which it ran."""
     if len(attempts) == 1 and tuple(o.check for o in attempts[0].outcomes) == case.checks:
         return attempts[0].outcomes
     if any(attempt.reply is None for attempt in attempts):
@@ -88,6 +87,7 @@ def outcomes_of(case: Case, attempts: Sequence[Attempt]) -> Sequence[Outcome]:
 
 
 def metric_values(attempts: Iterable[Attempt]) -> dict[str, list[float]]:
+    """By check, the values that its verdicts gave."""
     metrics: dict[str, list[float]] = {}
     for attempt in attempts:
         for outcome in attempt.outcomes:
@@ -101,6 +101,7 @@ def _points(results: Iterable[Result]) -> float:
 
 
 def tally(results: Sequence[Result]) -> Tally:
+    """The counts and the score of these results."""
     statuses = Counter(result.status for result in results)
     scored = [result for result in results if result.status not in NOT_GRADED]
     score = weighted_score((result.points, result.status == "pass") for result in scored)
@@ -120,6 +121,7 @@ def tally(results: Sequence[Result]) -> Tally:
 
 
 def summarise(results: Sequence[Result], metrics: Mapping[str, Sequence[float]]) -> Figures:
+    """The figures of a whole run."""
     overall, interval = tally(results), None
     if (score := overall["score"]) is not None:
         size = effective_size([r.points for r in results if r.status not in NOT_GRADED])
@@ -158,7 +160,7 @@ def _entries(
 
 
 def snapshot_of(run: Run, cases: Sequence[Case]) -> Results:
-    """`cases` are those that the run was made from."""
+    """A run as the gate and the metrics see it. `cases` are those that it was made from."""
     summary = run.summary
     grading = dict(summary["fingerprints"]["grading"])
     if grading.get("judge") == FAKE.name:  # a replay that played no verdict, so no judge graded
@@ -194,9 +196,6 @@ def add_metrics(run: Run, cases: Sequence[Case]) -> None:
         summary["labels"] = labels
 
 
-# What a run's replies cost at list price and how slow they were, whether cached or not.
-
-
 def _tokens(
     replies: int, priced: Sequence[tuple[Usage, float]], rates: Sequence[float]
 ) -> list[float]:
@@ -208,7 +207,10 @@ def _tokens(
 
 
 def expense_of(attempts: Sequence[Attempt], prices: Prices | None) -> Expense:
-    """Each request is priced alone, since its own length and tier decide its price."""
+    """What a run's replies cost at list price and how slow they were, cached or not.
+
+    Each request is priced alone, since its own length and tier decide its price.
+    """
     replies = [(done, done.reply) for done in attempts if done.reply]
     # A prompt that a filter blocked has no tokens and no time.
     replies = [(done, r) for done, r in replies if r.usage or r.seconds or r.ending != "refused"]

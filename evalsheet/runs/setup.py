@@ -27,9 +27,6 @@ from evalsheet.store.samples import forget_samples
 log = logging.getLogger("evalsheet")
 
 
-# Two runs that would send the same requests take turns, so the second finds them in the cache.
-
-
 def _lock_name(plan: Plan) -> str:
     """One lock a run, so that no two runs can wait for each other."""
     inputs = plan.inputs
@@ -41,7 +38,10 @@ def _lock_name(plan: Plan) -> str:
 
 @contextmanager
 def own_turn(plan: Plan) -> Iterator[None]:
-    """The lock is an empty SQLite file: it works on every system, and dies with its process."""
+    """Waits for any other run of the same requests, so that this one finds them cached.
+
+    The lock is an empty SQLite file: it works on every system, and dies with its process.
+    """
     with ExitStack() as held:
         name, waiting = _lock_name(plan), False
         while name:
@@ -131,7 +131,7 @@ def validated(
     shared: Shared | None = None,
     graded_as: Settings | None = None,
 ) -> Iterator[Setup]:
-    """Raises InputError, with every problem, before anything is paid for."""
+    """Gives a run's Setup. Raises InputError, with every problem, before anything is paid for."""
     partial, tracked = _is_partial(folder, keys, flags), keys.get("out", "results")
     out = str(flags.get("out", tracked))
     if partial and (folder / out).resolve() == (folder / tracked).resolve():
@@ -164,7 +164,7 @@ def validated(
 
 @contextmanager
 def in_turn(setup: Setup) -> Iterator[None]:
-    """Waits for any other run that is fetching the same replies."""
+    """Waits for this run's turn, and then prepares the cache and the batches for it."""
     plan, calls, folder = setup.plan, setup.calls, setup.plan.inputs.folder
     with own_turn(plan):
         _require_no_batch_waiting(plan)  # the other run may have left one
@@ -182,6 +182,7 @@ def in_turn(setup: Setup) -> Iterator[None]:
 
 @contextmanager
 def set_up(folder: Path, flags: Mapping[str, object]) -> Iterator[Setup]:
+    """Gives a Setup that is validated and ready to run."""
     folder = folder.resolve()
     with (
         validated(folder, read_keys(folder), flags) as setup,

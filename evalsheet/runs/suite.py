@@ -52,12 +52,16 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("evalsheet")
 
-
-# One attempt at a case: ask the model, then run the checks. Every kind of run uses it.
+_LEFT_OUT = NoVerdict("the runner left this out")
+# The fingerprints of earlier starters' scripts, which suites still hold unedited.
+_EARLIER = {"59b799e91fcebeb890bde8298829224e"}
 
 
 def attempt(plan: Plan, job: Job, reply: Reply | NoVerdict | None = None) -> Attempt:
-    """Never raises: whatever goes wrong is this attempt's error. A given `reply` saves the call."""
+    """Asks the model, and then runs the case's checks.
+
+    Never raises: whatever goes wrong is this attempt's error. A given `reply` saves the call.
+    """
     if reply is None:
         request, reply = plan.exchange(job)
     elif isinstance(reply, Reply):
@@ -83,11 +87,6 @@ def attempt(plan: Plan, job: Job, reply: Reply | NoVerdict | None = None) -> Att
 
     outcomes = plan.inputs.grader.grade(job.case, reply, ask_judge, plan.embedder)
     return Attempt(job, request, reply, outcomes, judgings or ())
-
-
-# The steps of a run: `jobs`, `attempt` and `save`.
-
-_LEFT_OUT = NoVerdict("the runner left this out")
 
 
 class Suite:
@@ -240,12 +239,6 @@ class Suite:
             self._model_files = fingerprints.model_files(inputs.folder, inputs.settings)
 
 
-# The commands run the starter's own runner.py, so that there is one loop.
-
-# The fingerprints of earlier starters' scripts, which suites still hold unedited.
-_EARLIER = {"59b799e91fcebeb890bde8298829224e"}
-
-
 def is_edited(script: str, source: bytes) -> bool:
     """Whether a suite's script differs from every starter's by more than comments and layout."""
     ours = (STARTER / script).read_bytes()
@@ -256,6 +249,7 @@ def is_edited(script: str, source: bytes) -> bool:
 
 
 def starter_run(folder: Path) -> Callable[[Suite], Run]:
+    """The `run` function of the starter's runner.py, so that the commands use the same loop."""
     if is_edited("runner.py", b"".join(as_read(folder / "runner.py").values())):
         path = shown(folder / "runner.py")
         log.warning(

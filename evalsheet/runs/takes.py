@@ -81,7 +81,10 @@ def _tool_problems(inputs: Inputs, cases: Sequence[Case]) -> Iterator[str]:
 def what_it_takes(
     inputs: Inputs, cases: Sequence[Case], endpoint: Endpoint, calls: Calls, role: str = MODEL
 ) -> Takes:
-    """Raises InputError if some of what these cases send would not reach the model."""
+    """What the model is given apart from the prompt.
+
+    Raises InputError if some of what these cases send would not reach the model.
+    """
     columns, provider = inputs.table.columns, endpoint.provider
     named: dict[str, bool] = {}  # each column that the model asks for, and whether it must exist
     extras: Collection[str] = ()
@@ -121,6 +124,7 @@ def what_it_takes(
 
 
 def check_settings(settings: Settings, endpoint: Endpoint) -> None:
+    """Warns of settings that this model ignores, and refuses a budget that cannot be kept."""
     for name, kinds in _USED_BY.items():
         if name in settings.given and endpoint.provider.kind not in kinds:
             named = flag("param" if name == "params" else name)

@@ -24,10 +24,10 @@ from evalsheet.usercode import environment
 from evalsheet.usercode.sources import covered_files, source_fingerprint
 from evalsheet.usercode.tracing import Sources, Touch, modified_at
 
-# The data files that results depend on: those that a suite's code read, and those in `watch`.
-
 _NEVER_WATCHED = {".git", ".evalsheet", "__pycache__"}
 _CHANGED_MEANWHILE = "changed during the run"  # no file has this fingerprint
+
+_CODE, _DATA = "code:", "file:"  # before a file's name, among the parts of the grading
 
 
 def _is_ours(path: Path) -> bool:
@@ -36,7 +36,10 @@ def _is_ours(path: Path) -> bool:
 
 
 def fingerprint(path: Path) -> str:
-    """Of a file's content, with any line ends, or of a folder's names. Blank if it has none."""
+    """A fingerprint of a file's content, with any line ends, or of a folder's names.
+
+    Blank if it has none.
+    """
     with suppress(OSError):
         if path.is_dir():
             names = (p.name for p in path.iterdir() if p.name[0] != "." and not _is_ours(p))
@@ -59,10 +62,12 @@ class Repository:
 
     @cached_property
     def unignored(self) -> set[Path]:
+        """The files that git holds or would hold."""
         top = self._top
         return {top / name for name in git.unignored_files(top)} if top else set()
 
     def name(self, path: Path | str) -> str:
+        """A path as results name it: from the suite's folder, with slashes."""
         return Path(os.path.relpath(path, self._folder)).as_posix()
 
     def is_shared(self, name: str) -> bool:
@@ -98,7 +103,7 @@ class Repository:
 
 
 def watches_everything(settings: Settings) -> bool:
-    """evalsheet cannot see what a service reads, so without `watch` any file may matter."""
+    """Whether every file is watched, as for a service with no `watch`: its reads cannot be seen."""
     return settings.watch is None and parse_spec(settings.model).provider.kind == "service"
 
 
@@ -109,13 +114,17 @@ def _matches(folder: Path, pattern: str) -> Iterator[Path]:
 
 
 def may_match(folder: Path, patterns: Iterable[str], path: Path) -> bool:
-    """For a file that may have been deleted. It errs on the side of yes."""
+    """Whether a file, which may be deleted by now, matches a pattern.
+
+    It errs on the side of yes.
+    """
     full = (os.path.normpath(Path(glob.escape(str(folder)), pattern)) for pattern in patterns)
     loose = [pattern.replace(f"**{os.sep}", "*") for pattern in full]
     return any(fnmatchcase(str(p), each) for p in (path, *path.parents) for each in loose)
 
 
 def require_matches(folder: Path, patterns: Iterable[str]) -> None:
+    """Raises InputError for a `watch` pattern that matches no file."""
     for pattern in patterns:
         if not (pattern and "\0" not in pattern and any(_matches(folder, pattern))):
             raise InputError(
@@ -125,7 +134,10 @@ def require_matches(folder: Path, patterns: Iterable[str]) -> None:
 
 
 def watched_paths(inputs: Inputs) -> set[Path]:
-    """Without evalsheet's own outputs, or the inputs of which only a part shapes the results."""
+    """The files that `watch` covers.
+
+    Without evalsheet's own outputs, or the inputs of which only a part shapes the results.
+    """
     folder, patterns = inputs.folder, inputs.settings.watch or ()
     paths = {path for pattern in patterns for path in _matches(folder, pattern)}
     if watches_everything(inputs.settings):
@@ -141,17 +153,17 @@ def watched(inputs: Inputs) -> dict[str, str]:
 
 
 def shared_digest(folder: Path, files: dict[str, str]) -> str:
-    """One value for the summary, which would otherwise list a whole repository."""
+    """One fingerprint for those of these files that every checkout has."""
     return digest(sorted((n, files[n]) for n in filter(Repository(folder).is_shared, files)))
 
 
 # Fingerprints of the files that a run really imported or read, which its source does not show. They
 # stand beside those of `fingerprints.py`, which must stay as they are for stored baselines.
 
-_CODE, _DATA = "code:", "file:"  # before a file's name, among the parts of the grading
-
 
 class Loaded(NamedTuple):
+    """Fingerprints of the files that a run imported or read, each by name."""
+
     models: dict[str, str]  # a change makes the results stale
     grading: dict[str, str]  # and is also a change of grading
     outside: dict[str, str]  # not in the repository, so only this checkout knows of them
@@ -178,13 +190,17 @@ def _not_yet_covered(sources: Sources, start: Path, roots: list[Path]) -> Source
 
 
 def as_read(path: Path) -> Sources:
+    """A file's bytes under its full path, or nothing if it cannot be read."""
     with suppress(OSError):
         return {str(path.resolve()): path.read_bytes()}
     return {}
 
 
 def files_of_run(inputs: Inputs, calls: Calls, assertions: Sources, runner: Sources) -> Loaded:
-    """`assertions` and `runner` are those two files, if they shaped the results."""
+    """The files that the run's code imported or read.
+
+    `assertions` and `runner` are those two files, if they shaped the results.
+    """
     folder, judge = inputs.folder, parse_spec(inputs.settings.judge)
     models = calls.imported_by("model") | calls.imported_by("judge") | runner
     grading: Sources = {}
@@ -224,7 +240,7 @@ def _named(grading: Mapping[str, str], prefix: str) -> dict[str, str]:
 
 
 def data_files(stored: Fingerprints) -> dict[str, str]:
-    """Those that the model, the judge or a check read, with their fingerprints."""
+    """The files that the model, the judge or a check read, with their fingerprints."""
     return stored.get("read", {}) | _named(stored["grading"], _DATA)
 
 

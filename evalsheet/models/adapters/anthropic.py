@@ -20,8 +20,6 @@ from evalsheet.models.endpoint import Endpoint
 from evalsheet.models.replies import ending_of, is_no_arguments, make_reply, tokens, usage_of
 from evalsheet.models.schemas import fits_claude, parts_of, wants_other_keys
 
-# `anthropic:`, on the Messages API.
-
 # The API version of newer SDKs refuses temperature, top_p and top_k. This one takes them.
 VERSION_WITH_SAMPLING = {"anthropic-version": "2023-06-01"}
 SAMPLING = {"temperature", "top_p", "top_k"}
@@ -92,6 +90,7 @@ def _schema(schema: Json) -> Json:
 
 
 def body(model: str, request: Request) -> Json:
+    """The JSON body of a request."""
     turns = request.messages
     sent: Json = {
         "model": model,
@@ -126,6 +125,7 @@ def _usage(counts: Json) -> Usage:
 
 
 def parse(data: Json) -> Reply:
+    """The reply in a response's JSON."""
     blocks, usage = data["content"], usage_of(data, _usage)
     calls = _calls(blocks)
     return make_reply(
@@ -140,6 +140,7 @@ def parse(data: Json) -> Reply:
 
 
 def client_options(endpoint: Endpoint, client_type: type) -> Json:
+    """The keywords that make one of the SDK's clients."""
     options = sdk.client_options(anthropic, endpoint)
     if "open_telemetry" in inspect.signature(client_type).parameters:
         options["open_telemetry"] = False
@@ -147,6 +148,7 @@ def client_options(endpoint: Endpoint, client_type: type) -> Json:
 
 
 def client(endpoint: Endpoint) -> anthropic.Anthropic:
+    """The SDK's client for Anthropic's own API."""
     key = endpoint.key()
     api_key, auth_token = (key, None) if read_secret(endpoint.key_envs[0]) else (None, key)
     options = client_options(endpoint, anthropic.Anthropic)
@@ -157,6 +159,8 @@ def client(endpoint: Endpoint) -> anthropic.Anthropic:
 
 
 class AnthropicModel:
+    """Asks Anthropic's own API."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         made = self._client(endpoint)
         self._endpoint = replace(endpoint, url=endpoint.url or str(made.base_url))
@@ -194,6 +198,8 @@ class _OnCloud(AnthropicModel):
 
 
 class BedrockModel(_OnCloud):
+    """Asks Claude on Amazon Bedrock."""
+
     version_with_sampling = "bedrock-2023-05-31"
 
     def _client(self, endpoint: Endpoint) -> Any:
@@ -211,6 +217,8 @@ class BedrockModel(_OnCloud):
 
 
 class VertexModel(_OnCloud):
+    """Asks Claude on Google's Vertex AI."""
+
     version_with_sampling = "vertex-2023-10-16"
 
     def _client(self, endpoint: Endpoint) -> Any:

@@ -27,8 +27,6 @@ from evalsheet.models.replies import (
 log = logging.getLogger("evalsheet")
 
 
-# Any Chat Completions server: `chat:`, `ollama:` and `gemini:`.
-
 # A prompt that was cut fills the context, or (from Ollama 0.32) half of it and two more tokens.
 _CUT_PROMPT_SIZES = {size for power in range(11, 19) for size in (2**power, 2**power // 2 + 2)}
 
@@ -40,6 +38,7 @@ def _file_part(file: Attachment, pdf_part: str) -> Json:
 
 
 def messages(request: Request, pdf_part: str = "file") -> list[Json]:
+    """A request's turns in the form of Chat Completions."""
     sent = []
     for turn, echo, ids in wire.with_call_ids(request.messages, itemgetter("tool_calls")):
         message: Json = {"role": turn.role, "content": turn.text}
@@ -62,7 +61,10 @@ def messages(request: Request, pdf_part: str = "file") -> list[Json]:
 
 
 def body(endpoint: Endpoint, request: Request) -> Json:
-    """The least that will do, since some servers refuse a field that they do not know."""
+    """The JSON body of a request.
+
+    It has the least that will do, since some servers refuse a field that they do not know.
+    """
     sent: Json = {
         "model": endpoint.model,
         "messages": messages(request, endpoint.provider.pdf_part),
@@ -86,6 +88,7 @@ def _usage(counts: Json) -> Usage | None:
 
 
 def parse(data: Json) -> Reply:
+    """The reply in a response's JSON."""
     choice, usage = data["choices"][0], usage_of(data, _usage)
     message = choice.get("message") or {}
     text, refusal = message.get("content") or "", message.get("refusal") or ""
@@ -95,8 +98,8 @@ def parse(data: Json) -> Reply:
     ending = ending_of(choice.get("finish_reason"), usage, declined=bool(refusal))
     # A gateway may call every ending "stop", and keep its upstream's word beside that.
     for name in ("native_finish_reason", "stop_reason"):
-        with suppress(CallFailed):  # vLLM puts the stop sequence there, which may be any text
-            if ending == "complete" and name in choice:
+        if ending == "complete" and name in choice:
+            with suppress(CallFailed):  # vLLM puts the stop sequence there, which may be any text
                 ending = ending_of(choice[name], usage)
     if ending == "complete" and not message:  # only a blocked or cut-off reply may lack one
         raise ValueError
@@ -114,6 +117,8 @@ def parse(data: Json) -> Reply:
 
 
 class ChatModel:
+    """Asks a Chat Completions server, with no SDK."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._post = Poster(endpoint, endpoint.url_of("/chat/completions"))
@@ -143,9 +148,6 @@ class ChatModel:
         return with_room(reply, headers)
 
 
-# OpenAI's /embeddings route, and Ollama's own. The vector is the text of its reply.
-
-
 def _embedding_usage(counts: Json) -> Usage | None:
     return Usage(read) if (read := tokens(counts, "prompt_tokens")) else None
 
@@ -155,6 +157,8 @@ def _parse(data: Json) -> Reply:
 
 
 class EmbeddingModel:
+    """Asks OpenAI's /embeddings route. The vector is the text of the reply."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._post = Poster(endpoint, endpoint.url_of("/embeddings"))
@@ -170,7 +174,7 @@ def _parse_ollamas(data: Json) -> Reply:
 
 
 class OllamaEmbeddingModel:
-    """Ollama embeds only the start of a long text. Its own route alone can be told not to."""
+    """Asks Ollama's own route, which alone can be told not to cut a long text short."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint

@@ -24,6 +24,7 @@ _LONGEST_LINE = 6 * limits.REPLY_BYTES + 100  # JSON writes a character in at mo
 
 
 def locate(folder: Path, target: str) -> tuple[Path, str]:
+    """The file and the function's name in `FILE:FUNCTION`. Raises InputError."""
     file, _, function = target.rpartition(":")
     if not file or not function.isidentifier():
         raise InputError(f"python:{target} must name a file and a function: python:app.py:answer.")
@@ -33,7 +34,7 @@ def locate(folder: Path, target: str) -> tuple[Path, str]:
 
 
 def call_of(request: Request, keywords: Collection[str]) -> Json:
-    """The function's `first` argument, and those that it has `named`."""
+    """The arguments for a user's function: its `first`, and those that it has `named`."""
     messages = [{"role": turn.role, "content": turn.text} for turn in request.messages]
     ours = {"messages": messages, "files": [file.path for file in request.all_files]}
     named = {name: value for name, value in ours.items() if name in keywords}
@@ -42,7 +43,7 @@ def call_of(request: Request, keywords: Collection[str]) -> Json:
 
 
 def reply_of(answer: Json) -> Reply:
-    """`answer` has the function's `text`, or its `error`."""
+    """The reply in a function's `text`. Raises CallFailed for its `error`."""
     if "error" in answer:
         raise CallFailed(answer["error"][:2000])
     if len(answer["text"].encode(errors="replace")) > limits.REPLY_BYTES:
@@ -103,7 +104,7 @@ class _Child:
 
 
 class FunctionModel:
-    """Keeps one child for each call in flight, and uses it again."""
+    """Asks a user's function. It keeps one child process for each call in flight."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
@@ -149,6 +150,7 @@ class FunctionModel:
         return reply_of(answer)
 
     def close(self) -> None:
+        """Stops the child processes."""
         self._closed = True
         for child in list(self._children):
             child.kill()

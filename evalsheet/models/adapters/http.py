@@ -18,6 +18,8 @@ _MOST_CONNECTIONS = 1024
 
 
 class Response(NamedTuple):
+    """The body and headers of a successful POST."""
+
     content: bytes
     headers: Mapping[str, str]
 
@@ -42,12 +44,13 @@ def _pools(url: str) -> urllib3.PoolManager:
 def _chunks(response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
     while not response.closed and (chunk := response.read1(65536, decode_content=True)):
         yield chunk
-    if rest := response.read(65536, decode_content=True):  # what the decompressor still holds
-        yield rest
+    if "content-encoding" in response.headers:  # the decompressor may still hold some
         yield from iter(lambda: response.read(65536, decode_content=True), b"")
 
 
 class Poster:
+    """Call it with a JSON body to post that to one URL. Raises CallFailed."""
+
     def __init__(self, endpoint: Endpoint, url: str) -> None:
         self._endpoint = endpoint
         self._headers = {"content-type": "application/json"}

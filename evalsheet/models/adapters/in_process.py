@@ -26,6 +26,8 @@ _BLOCKED = (
 # Settings and endpoints hold only a model's name, since they are stored.
 _offered: dict[str, tuple[Callable[..., Any], Sources]] = {}
 
+_one_loop = threading.Lock()
+
 
 @contextmanager
 def offering(name: str, function: Callable[..., Any], sources: Sources) -> Iterator[None]:
@@ -49,9 +51,6 @@ def _event_loop(process: int) -> asyncio.AbstractEventLoop:
     return loop
 
 
-_one_loop = threading.Lock()
-
-
 async def _answer_of(pending: Awaitable[object]) -> Json:
     try:
         return {"text": calling.as_text(await pending)}
@@ -66,6 +65,8 @@ def _is_blocked(loop: asyncio.AbstractEventLoop) -> bool:
 
 
 class CallableModel:
+    """Asks a callable that was offered under the endpoint's name."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         if endpoint.name not in _offered:
             raise InputError(
@@ -112,4 +113,5 @@ class CallableModel:
             ) from None
 
     def close(self) -> None:
+        """Ends the threads that make the calls."""
         self._bounded.close()

@@ -57,6 +57,7 @@ def proxy_for(url: str) -> str:
 
 
 def require_for_socks(module: str, package: str) -> None:
+    """Stops the run if the package that a SOCKS proxy needs is not installed."""
     if not find_spec(module):
         raise CallFailed(
             f"The proxy is a SOCKS proxy, which needs `pip install {package}`. "
@@ -66,7 +67,7 @@ def require_for_socks(module: str, package: str) -> None:
 
 
 def tls_context() -> ssl.SSLContext:
-    """Trusts the system's certificate authorities, and those that the environment names."""
+    """A context that trusts the system's authorities, and those that the environment names."""
     if sys.platform == "linux" and ssl.get_default_verify_paths().cafile:
         context = ssl.create_default_context()  # truststore would read the file at each handshake
     else:

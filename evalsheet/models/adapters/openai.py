@@ -21,9 +21,11 @@ from evalsheet.models.replies import (
     usage_of,
 )
 
-# `openai:`, on the Responses API.
-
 _OPTION_NAMES = {"max_tokens": "max_output_tokens"}
+
+_API_VERSION = "2025-04-01-preview"  # the last dated version
+_FIRST_API_VERSION = "2025-03-01"  # that has the Responses API
+_SCOPE = "https://cognitiveservices.azure.com/.default"
 
 
 def _file_part(file: Attachment) -> Json:
@@ -65,6 +67,7 @@ def _echo(items: list[Json]) -> object:
 
 
 def body(model: str, request: Request) -> Json:
+    """The JSON body of a request."""
     sent: Json = {
         "model": model,
         "input": request.prompt if request.is_plain else [*_items(request.turns)],
@@ -102,6 +105,7 @@ def _ending(data: Json, usage: Usage | None, declined: bool) -> Ending:
 
 
 def parse(data: Json) -> Reply:
+    """The reply in a response's JSON."""
     usage, items = usage_of(data, _usage), data.get("output") or []
     answer: list[Json] = []
     commentary: list[Json] = []
@@ -124,10 +128,13 @@ def parse(data: Json) -> Reply:
 
 
 def client(endpoint: Endpoint) -> openai.OpenAI:
+    """The SDK's client for OpenAI's own API."""
     return openai.OpenAI(api_key=endpoint.key(), **sdk.client_options(openai, endpoint))
 
 
 class OpenAIModel:
+    """Asks OpenAI's Responses API."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._responses = self._client(endpoint).responses.with_streaming_response
@@ -142,10 +149,6 @@ class OpenAIModel:
 
 
 # `azure:`, on the Responses API of an Azure OpenAI resource.
-
-_API_VERSION = "2025-04-01-preview"  # the last dated version
-_FIRST_API_VERSION = "2025-03-01"  # that has the Responses API
-_SCOPE = "https://cognitiveservices.azure.com/.default"
 
 
 def _credentials(endpoint: Endpoint) -> Json:
@@ -177,6 +180,8 @@ def _route(endpoint: Endpoint) -> tuple[str, str]:
 
 
 class AzureModel(OpenAIModel):
+    """Asks the Responses API of an Azure OpenAI resource."""
+
     def _client(self, endpoint: Endpoint) -> openai.OpenAI:
         base_url, version = _route(endpoint)
         options: Json = sdk.client_options(openai, endpoint) | {"base_url": base_url}

@@ -7,10 +7,10 @@ from evalsheet.models.providers import FAKE, TYPED_REPLY
 from evalsheet.models.replies import CallFailed, make_reply
 from evalsheet.store.recordings import Recordings
 
-# The `fake` model, which plays back typed and recorded replies.
-
 
 class FakeModel:
+    """Plays back a typed reply, or else the one that was recorded for the request."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._recordings = Recordings(path)
@@ -30,9 +30,7 @@ class FakeModel:
         return found[1]
 
 
-# `column:NAME`: replies that already sit in the sheet.
-
-
 def column_model(request: Request) -> Reply:
+    """The reply that is in the case's own row."""
     (reply,) = request.cells.values()
     return make_reply(reply)

@@ -24,12 +24,20 @@ from evalsheet.models.replies import (
     with_room,
 )
 
-# The errors of a cloud's credential library, which is asked only when a request is sent.
+# A router may drop a connection that is silent while the model thinks.
+_KEEP_ALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
+    (socket.IPPROTO_TCP, getattr(socket, name), 60)
+    for name in ("TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL")
+    if hasattr(socket, name)
+]
 
 
 @contextmanager
 def credential_errors(endpoint: Endpoint) -> Iterator[None]:
-    """The libraries share no base class, and every error of the request itself is a CallFailed."""
+    """Turns a failure to sign in to a cloud into a CallFailed that stops the run.
+
+    The libraries share no base class, and every error of the request itself is a CallFailed.
+    """
     try:
         yield
     except CallFailed:
@@ -40,16 +48,6 @@ def credential_errors(endpoint: Endpoint) -> Iterator[None]:
             f"Sign in with the cloud's own tool, or set {endpoint.key_envs[0]}.",
             "fatal",
         ) from None
-
-
-# What the two official SDKs have in common: their connections, errors, and reading a reply.
-
-# A router may drop a connection that is silent while the model thinks.
-_KEEP_ALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [
-    (socket.IPPROTO_TCP, getattr(socket, name), 60)
-    for name in ("TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL")
-    if hasattr(socket, name)
-]
 
 
 def _httpx_of(sdk: ModuleType) -> ModuleType:
@@ -102,6 +100,7 @@ class _Transport:
 
 
 def client_options(sdk: ModuleType, endpoint: Endpoint) -> Json:
+    """The keywords that give either SDK's client our URL, headers, timeout and proxy."""
     httpx = _httpx_of(sdk)
     connect = min(network.CONNECT_SECONDS, endpoint.timeout)
     # Older SDKs replace a header of their own only if it is spelt in the same case.
@@ -120,6 +119,7 @@ def client_options(sdk: ModuleType, endpoint: Endpoint) -> Json:
 
 @contextmanager
 def translated_errors(sdk: ModuleType, endpoint: Endpoint) -> Iterator[None]:
+    """Turns the SDK's errors into CallFailed."""
     httpx = _httpx_of(sdk)
     try:
         yield
@@ -139,6 +139,7 @@ def translated_errors(sdk: ModuleType, endpoint: Endpoint) -> Iterator[None]:
 def exchange(
     sdk: ModuleType, endpoint: Endpoint, resource: Any, sent: Json, parse: Callable[[Json], Reply]
 ) -> Reply:
+    """Sends one request through the SDK, and reads the raw body with `parse`."""
     started = time.monotonic()
     with translated_errors(sdk, endpoint), resource.create(**sent) as response:
         content = read_body(response.iter_bytes(), started, endpoint.timeout)

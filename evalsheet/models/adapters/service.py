@@ -37,6 +37,7 @@ class Body:
             ) from None
 
     def fill(self, request: Request) -> str:
+        """The JSON to post for this request."""
         values: Json = {"conversation": request.conversation, **request.cells}
         values |= {"prompt": request.prompt, "system": request.system}
         if "messages" in self.extras:
@@ -52,6 +53,8 @@ class Body:
 
 
 class ServiceModel:
+    """Posts each case to the user's service."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._post = Poster(endpoint, endpoint.url)

@@ -12,16 +12,21 @@ from evalsheet.models.schemas import fits_strict_mode
 
 
 def options(request: Request) -> Json:
+    """The options that every API names alike, such as the temperature."""
     return {name: value for name, value in request.options.items() if name != "params"}
 
 
 def with_params(body: Json, request: Request) -> Json:
+    """The body with the user's own parameters laid over it."""
     given = request.options.get("params")
     return params.merged(body, given, remove=True) if given else body
 
 
 def named_schema(request: Request) -> Json:
-    """OpenAI refuses strict mode for a schema that does not fit it, such as one left open."""
+    """The schema as OpenAI's APIs take it.
+
+    OpenAI refuses strict mode for a schema that does not fit it, such as one left open.
+    """
     assert request.schema
     name = "reply" if request.users_schema else "verdict"
     return {"name": name, "schema": request.schema, "strict": fits_strict_mode(request.schema)}
@@ -33,20 +38,23 @@ def attached(turn: Message) -> list[Attachment]:
 
 
 def base64_of(file: Attachment) -> str:
+    """The content of a file that has been read, in base 64."""
     assert file.content is not None
     return base64.b64encode(file.content).decode()
 
 
 def data_url(file: Attachment) -> str:
+    """The same as a data: URL."""
     return f"data:{file.media_type};base64,{base64_of(file)}"
 
 
 def pdf_fields(file: Attachment) -> Json:
-    """Under a neutral name, since the real one may give the answer away."""
+    """A PDF for OpenAI's APIs, under a neutral name: the real one may give the answer away."""
     return {"filename": "document.pdf", "file_data": data_url(file)}
 
 
 def arguments_text(given: object) -> str:
+    """A tool call's arguments as JSON text."""
     if is_no_arguments(given):
         return "{}"
     return given if isinstance(given, str) else json.dumps(given)

@@ -29,6 +29,8 @@ def _answered(found: anthropic.types.messages.MessageBatch) -> int:
 
 
 class AnthropicBatches:
+    """The `BatchApi` of Anthropic."""
+
     most_requests, most_bytes = 100_000, 256_000_000
 
     def __init__(self, endpoint: Endpoint) -> None:

@@ -25,6 +25,8 @@ CLOCK_SLACK_SECONDS = 3600  # between this machine and the provider
 
 
 class Progress(NamedTuple):
+    """How far the provider has got with a batch."""
+
     ended: bool
     answered: int
     trouble: str = ""  # why the batch as a whole left requests unanswered
@@ -32,23 +34,25 @@ class Progress(NamedTuple):
 
 
 class BatchApi(Protocol):
-    """Every method but `delete_input` raises CallFailed."""
+    """A provider's batch API. Every method but `delete_input` raises CallFailed."""
 
     most_requests: int
     most_bytes: int
 
-    def item(self, custom_id: str, request: Request) -> Json: ...
+    def item(self, custom_id: str, request: Request) -> Json:
+        """One request as an item of a batch."""
 
     def submit(self, batch: Batch, items: Sequence[Json]) -> str:
-        """The provider's id for the batch."""
+        """Sends the batch, and gives the provider's id for it."""
 
     def find(self, batch: Batch) -> str | None:
         """The id of a batch whose `submit` got no answer. None: absent. Empty: not known yet."""
 
-    def progress(self, batch_id: str) -> Progress: ...
+    def progress(self, batch_id: str) -> Progress:
+        """How far the batch has got."""
 
     def answers(self, batch_id: str) -> Iterator[tuple[str, Answer]]:
-        """Each with its custom id, in any order."""
+        """Each request's custom id and answer, in any order."""
 
     def delete_input(self, batch_id: str) -> None:
         """Deletes any file that was uploaded for a batch that has ended."""
@@ -56,7 +60,9 @@ class BatchApi(Protocol):
 
 @contextmanager
 def translated_errors(library: ModuleType, endpoint: Endpoint) -> Iterator[None]:
-    """Also catches an HTTP 200 that holds a login page or the wrong JSON.
+    """Turns the SDK's errors into CallFailed.
+
+    Also catches an HTTP 200 that holds a login page or the wrong JSON.
 
     The SDKs do not validate it. They give None for a missing field, which raises once it is used.
     """
@@ -68,6 +74,7 @@ def translated_errors(library: ModuleType, endpoint: Endpoint) -> Iterator[None]
 
 
 def answer_of(endpoint: Endpoint, body: object, parse: Callable[[Json], Reply]) -> Answer:
+    """The reply in one result's body, or why it has none."""
     try:
         reply = decode(endpoint, json.dumps(body).encode(), parse)
     except CallFailed as failure:
@@ -78,12 +85,13 @@ def answer_of(endpoint: Endpoint, body: object, parse: Callable[[Json], Reply]) 
 
 
 def errored(endpoint: Endpoint, status: int, error: object) -> CallFailed:
-    """One request's error means what the same status and body mean in a live call."""
+    """The failure of one request, as if a live call had got that status and body."""
     body = endpoint.hide_query(json.dumps(error))
     failure = from_status(endpoint, status, {}, body)
     return unanswered("errored", body) if failure.kind in TRANSIENT else failure
 
 
 def unanswered(why: str, error: str = "") -> CallFailed:
+    """The failure of a request that its batch ended without answering."""
     detail = f" ({server_message(error)})" if error else ""
     return CallFailed(f"the batch left this unanswered: {why}{detail}. Run again to ask once more")

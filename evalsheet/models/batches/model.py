@@ -20,6 +20,8 @@ from evalsheet.store.ledger import Batch, Ledger
 
 
 class Batched:
+    """Call `fetch` with the requests, and then call it with each for its reply."""
+
     def __init__(
         self,
         cached: Cached,
@@ -106,6 +108,7 @@ class Batched:
             self._cached.remember(key, answer)
 
     def was_cut_off(self, request: Request) -> bool:
+        """Whether the token limit ended this run's reply to the request."""
         answers = self._answers.get(self._cached.key(request), ())
         return any((a.ending if isinstance(a, Reply) else a.kind) == "cut_off" for a in answers)
 

@@ -20,6 +20,8 @@ _INPUT_SECONDS = 3 * 24 * 3600  # well past the 24 hours that a batch may take
 
 
 class OpenAIBatches:
+    """The `BatchApi` of OpenAI."""
+
     most_requests, most_bytes = 50_000, 200_000_000
 
     def __init__(self, endpoint: Endpoint) -> None:

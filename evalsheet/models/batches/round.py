@@ -42,6 +42,8 @@ class Shared:
 
 
 class Round:
+    """The batches for some requests that are all known now, by their cache keys."""
+
     def __init__(self, shared: Shared, name: str, requests: Mapping[str, Request]) -> None:
         self._shared, self._name, self._requests = shared, name, requests
         self._started = time.monotonic()
