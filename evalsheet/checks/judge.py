@@ -12,7 +12,7 @@ from evalsheet.core.files import read_text, shown
 from evalsheet.core.records import Json, Model, Question, Reply, Request
 from evalsheet.core.text import digest, quoted, storable
 from evalsheet.errors import InputError, NoVerdict
-from evalsheet.models.replies import CallFailed
+from evalsheet.models.failures import CallFailed
 from evalsheet.settings import JUDGE, Settings
 from evalsheet.sheet.prompts import Template
 

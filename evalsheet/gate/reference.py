@@ -13,15 +13,13 @@ from evalsheet.gate.acceptance import honour
 from evalsheet.gate.costs import repriced
 from evalsheet.gate.pairing import find_renames, with_ids
 from evalsheet.models.providers import TYPED_REPLY
-from evalsheet.settings import FILE, merge
+from evalsheet.settings import FILE, OF_A_VERDICT, OF_CALLS, merge
 from evalsheet.store.baseline import FILE as BASELINE
 from evalsheet.store.revision import Revision
 
+_OF_ONE_CHECKOUT = ("against", "out", *OF_CALLS)
 # A branch must not be able to loosen its own gate, so these keys are REF's.
-_RULES = (
-    *("policy", "tolerance", "min_score", "min_metric", "allow_new_failures"),
-    *("max_cost_growth", "max_p95", "confirm", "control", "committed"),
-)
+_RULES = [n for names in OF_A_VERDICT.values() for n in names if n not in _OF_ONE_CHECKOUT]
 _OF_THE_SHEET = ("tests", "encoding")
 _MARKS_A_SUITE = (BASELINE, FILE, "tests.csv", "tests.xlsx")
 

@@ -22,7 +22,7 @@ from evalsheet.errors import InputError
 from evalsheet.models.adapters.function import locate
 from evalsheet.models.cluster_worker import FORMAT, Deployment, Response, release
 from evalsheet.models.endpoint import Endpoint
-from evalsheet.models.replies import CallFailed
+from evalsheet.models.failures import CallFailed
 from evalsheet.usercode.sources import local_modules
 from evalsheet.usercode.tracing import Sources, is_users_file
 

@@ -19,7 +19,7 @@ from evalsheet.core.secrets import find_in_environment, hide_secrets, redact
 from evalsheet.errors import InputError
 from evalsheet.models import connecting
 from evalsheet.models.endpoint import Endpoint
-from evalsheet.models.replies import CallFailed
+from evalsheet.models.failures import CallFailed
 
 FORMAT = 5  # the version of the messages, and of the classes that are pickled in them
 _IDLE_SECONDS = 300  # before disconnecting, since a command that was killed cannot ask for that

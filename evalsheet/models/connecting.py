@@ -5,8 +5,8 @@ from queue import Empty, SimpleQueue
 
 from evalsheet.core.records import Model, Reply, Request
 from evalsheet.models.endpoint import Endpoint
+from evalsheet.models.failures import timed_out
 from evalsheet.models.providers import load
-from evalsheet.models.replies import timed_out
 
 # The clients' own timeouts come first, since they close the socket and know more of the cause.
 _GRACE_SECONDS = 0.2

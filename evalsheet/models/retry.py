@@ -9,7 +9,8 @@ from dataclasses import replace
 
 from evalsheet.core.records import Model, Reply, Request
 from evalsheet.models.endpoint import Endpoint
-from evalsheet.models.replies import TRANSIENT, CallFailed, make_reply
+from evalsheet.models.failures import TRANSIENT, CallFailed
+from evalsheet.models.replies import make_reply
 from evalsheet.models.workers import Workers
 
 log = logging.getLogger("evalsheet")

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 
 from evalsheet.core.records import Json, Model, Reply, Request, Usage
 from evalsheet.core.stats import percentile
+from evalsheet.models.failures import MAY_BE_CHARGED, CallFailed
 from evalsheet.models.prices import Prices
-from evalsheet.models.replies import MAY_BE_CHARGED, CallFailed
 
 log = logging.getLogger("evalsheet")
 _ROUNDING = 1e-9  # in USD

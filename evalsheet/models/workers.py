@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from evalsheet.core.records import Reply
 from evalsheet.models.endpoint import Endpoint
-from evalsheet.models.replies import CallFailed
+from evalsheet.models.failures import CallFailed
 from evalsheet.settings import Settings
 
 MOST_WORKERS = 256

@@ -12,7 +12,7 @@ from evalsheet.core.records import Attachment, Model, Reply, Request
 from evalsheet.core.text import json_line
 from evalsheet.errors import InputError, NoVerdict
 from evalsheet.models.endpoint import Endpoint
-from evalsheet.models.replies import CallFailed
+from evalsheet.models.failures import CallFailed
 from evalsheet.models.spend import CAP_REACHED, Spending
 from evalsheet.sheet.request_columns import with_content
 from evalsheet.store.cache import Store, cache_key
@@ -100,7 +100,7 @@ class Cached:
 
 
 def with_files(request: Request) -> Request:
-    """The request with the bytes of each file, and each text file in the place of its placeholder."""
+    """The request with each file's bytes, and each text file in the place of its placeholder."""
     if not request.all_files:
         return request
     try:

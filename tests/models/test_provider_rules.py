@@ -12,8 +12,9 @@ from loopback import Raw, error, marked, success
 from evalsheet.core.records import Request
 from evalsheet.models.adapters.anthropic import BedrockModel, body
 from evalsheet.models.endpoint import Endpoint
+from evalsheet.models.failures import never_fits
 from evalsheet.models.providers import PROVIDERS
-from evalsheet.models.replies import make_reply, never_fits
+from evalsheet.models.replies import make_reply
 from evalsheet.models.schemas import fits_strict_mode
 from evalsheet.usercode import calling
 

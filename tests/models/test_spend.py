@@ -6,7 +6,7 @@ import genai_prices
 import pytest
 from loopback import Raw, error, marked, success
 
-from evalsheet.models.replies import CallFailed
+from evalsheet.models.failures import CallFailed
 from evalsheet.models.spend import Budget
 
 # The loopback server reports 100 tokens in and 10 out, so a call costs $0.11, and a verdict $0.22.

@@ -7,7 +7,7 @@ import pytest
 from loopback import Raw, error, marked, success
 
 from evalsheet.core.records import Reply
-from evalsheet.models.replies import CallFailed
+from evalsheet.models.failures import CallFailed
 from evalsheet.models.workers import Limit
 
 

@@ -11,11 +11,10 @@ from evalsheet.core.records import Attachment, Json, Reply, Request, Usage
 from evalsheet.models.adapters import wire
 from evalsheet.models.adapters.http import Poster
 from evalsheet.models.endpoint import Endpoint
+from evalsheet.models.failures import CallFailed, from_status
 from evalsheet.models.replies import (
-    CallFailed,
     decode,
     ending_of,
-    from_status,
     make_reply,
     openai_usage,
     packed,

@@ -15,7 +15,8 @@ from evalsheet.core import limits
 from evalsheet.core.records import Json, Reply, Request
 from evalsheet.errors import InputError
 from evalsheet.models.endpoint import Endpoint
-from evalsheet.models.replies import TOO_LONG, CallFailed, make_reply, timed_out
+from evalsheet.models.failures import CallFailed, timed_out
+from evalsheet.models.replies import TOO_LONG, make_reply
 from evalsheet.usercode import calling
 from evalsheet.usercode.tracing import Sources, Touch
 

@@ -11,8 +11,9 @@ from urllib3 import exceptions
 from evalsheet.core.records import Json
 from evalsheet.models.adapters import network
 from evalsheet.models.endpoint import Endpoint
+from evalsheet.models.failures import dropped, from_status, timed_out
 from evalsheet.models.headers import filled_headers
-from evalsheet.models.replies import dropped, from_status, read_body, timed_out
+from evalsheet.models.replies import read_body
 
 _MOST_CONNECTIONS = 1024
 

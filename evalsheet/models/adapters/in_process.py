@@ -15,7 +15,7 @@ from evalsheet.errors import InputError
 from evalsheet.models.adapters.function import call_of, reply_of
 from evalsheet.models.connecting import WithDeadline
 from evalsheet.models.endpoint import Endpoint
-from evalsheet.models.replies import CallFailed, timed_out
+from evalsheet.models.failures import CallFailed, timed_out
 from evalsheet.usercode import calling
 from evalsheet.usercode.tracing import Sources, Touch, noting_touches
 

@@ -10,8 +10,8 @@ from importlib.util import find_spec
 from urllib.parse import urlsplit
 
 from evalsheet.models.endpoint import Endpoint, is_loopback
+from evalsheet.models.failures import CallFailed, unreachable
 from evalsheet.models.providers import public_url
-from evalsheet.models.replies import CallFailed, unreachable
 
 log = logging.getLogger("evalsheet")
 CONNECT_SECONDS = 3

@@ -11,10 +11,10 @@ from evalsheet.core.secrets import read_secret
 from evalsheet.models.adapters import sdk, wire
 from evalsheet.models.adapters.sdk import credential_errors
 from evalsheet.models.endpoint import Endpoint
+from evalsheet.models.failures import never_fits
 from evalsheet.models.replies import (
     ending_of,
     make_reply,
-    never_fits,
     openai_usage,
     tokens,
     unfinished,

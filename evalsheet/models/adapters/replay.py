@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from evalsheet.core.records import Reply, Request
+from evalsheet.models.failures import CallFailed
 from evalsheet.models.providers import FAKE, TYPED_REPLY
-from evalsheet.models.replies import CallFailed, make_reply
+from evalsheet.models.replies import make_reply
 from evalsheet.store.recordings import Recordings
 
 

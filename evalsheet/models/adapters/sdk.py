@@ -13,16 +13,9 @@ from evalsheet.core.records import Json, Reply
 from evalsheet.core.text import clip
 from evalsheet.models.adapters import network
 from evalsheet.models.endpoint import Endpoint
+from evalsheet.models.failures import CallFailed, dropped, from_status, timed_out
 from evalsheet.models.headers import filled_headers
-from evalsheet.models.replies import (
-    CallFailed,
-    decode,
-    dropped,
-    from_status,
-    read_body,
-    timed_out,
-    with_room,
-)
+from evalsheet.models.replies import decode, read_body, with_room
 
 # A router may drop a connection that is silent while the model thinks.
 _KEEP_ALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)] + [

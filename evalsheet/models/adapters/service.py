@@ -9,7 +9,8 @@ from evalsheet.errors import InputError
 from evalsheet.models.adapters.chat import messages
 from evalsheet.models.adapters.http import Poster
 from evalsheet.models.endpoint import Endpoint
-from evalsheet.models.replies import CallFailed, make_reply
+from evalsheet.models.failures import CallFailed
+from evalsheet.models.replies import make_reply
 from evalsheet.sheet.prompts import Template
 
 _DEFAULT_BODY = '{"prompt": {prompt}, "input": {input}}'

@@ -10,14 +10,8 @@ from evalsheet.core import limits
 from evalsheet.core.records import Json, Reply, Request
 from evalsheet.models.adapters import sdk
 from evalsheet.models.endpoint import Endpoint
-from evalsheet.models.replies import (
-    TOO_LONG,
-    TRANSIENT,
-    CallFailed,
-    decode,
-    from_status,
-    server_message,
-)
+from evalsheet.models.failures import TRANSIENT, CallFailed, from_status, server_message
+from evalsheet.models.replies import TOO_LONG, decode
 from evalsheet.store.ledger import Batch
 
 Answer = Reply | CallFailed

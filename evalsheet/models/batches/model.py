@@ -12,8 +12,8 @@ from evalsheet.models.batches.api import Answer
 from evalsheet.models.batches.round import Round, Shared
 from evalsheet.models.calls import Calls
 from evalsheet.models.endpoint import Endpoint
+from evalsheet.models.failures import CallFailed
 from evalsheet.models.providers import load
-from evalsheet.models.replies import CallFailed
 from evalsheet.models.retry import filtered_reply, refuses_schema, warn_of_dropped_schema
 from evalsheet.models.wrappers import Cached
 from evalsheet.store.ledger import Batch, Ledger

@@ -11,7 +11,7 @@ from evalsheet.core.records import Json, Request
 from evalsheet.models.adapters import openai as responses
 from evalsheet.models.batches import api
 from evalsheet.models.endpoint import Endpoint
-from evalsheet.models.replies import CallFailed
+from evalsheet.models.failures import CallFailed
 from evalsheet.store.ledger import Batch
 
 _PATH: Final = "/v1/responses"

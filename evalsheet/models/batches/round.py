@@ -11,8 +11,8 @@ from evalsheet.core.files import shown
 from evalsheet.core.records import Json, Request
 from evalsheet.core.text import count
 from evalsheet.models.batches.api import Answer, BatchApi, unanswered
+from evalsheet.models.failures import MAY_BE_CHARGED, TRANSIENT, CallFailed
 from evalsheet.models.prices import Prices
-from evalsheet.models.replies import MAY_BE_CHARGED, TRANSIENT, CallFailed
 from evalsheet.models.retry import ATTEMPTS, Halt
 from evalsheet.models.spend import Budget, Spending
 from evalsheet.models.wrappers import with_files
