@@ -8,8 +8,8 @@ from evalsheet.errors import InputError, Problems
 from evalsheet.runs import fingerprints, watching
 from evalsheet.runs.inputs import Inputs, load_inputs
 from evalsheet.settings import Settings, merge
-from evalsheet.store.exchanges import without_strict
 from evalsheet.store.journal import Journal
+from evalsheet.store.legacy import without_strict
 from evalsheet.usercode import environment
 
 _OF_THE_RUN_ALONE = ("imported", "read", "watched")  # reading the suite does not give these

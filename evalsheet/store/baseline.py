@@ -1,22 +1,22 @@
 """baseline.json: the accepted results, one line a case, laid out so that git can merge it."""
 
-import json
-import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field, structs
 
 from evalsheet.core import hints
-from evalsheet.core.files import read_text, require_format, write_text
+from evalsheet.core.files import read_text, write_text
 from evalsheet.core.metrics import metrics_of
-from evalsheet.core.records import NOT_GRADED, Check, Costs, Json, Outcome, Rule
+from evalsheet.core.records import NOT_GRADED, Check, Costs, Json, Metric, Outcome, Rule, Status
 from evalsheet.core.snapshots import Baseline, Entry, Test, Version, rules_in
 from evalsheet.core.stats import Counts
 from evalsheet.core.text import json_line
 from evalsheet.errors import InputError
-from evalsheet.store.results import plain_number, read_status
-from evalsheet.store.shapes import conforms
+from evalsheet.store.results import plain_number
+from evalsheet.store.shapes import Amount, Count, Number, load, shaped
 
 # Older formats only lack keys, and are read as they are. Format 2 has no servers or records, and
 # format 1 no version, served, costs, outcomes, values, labels or rules either.
@@ -24,61 +24,227 @@ FORMAT = 3
 FILE = "baseline.json"
 _ALWAYS = ("assertions.py", "extract")  # a part of the grading that is absent is never compared
 _SOME_RULE = Rule("", "")  # a line holds the check of a rule, and not which rule it was
-T = TypeVar("T")
+
+_Check = Annotated[list[str], Meta(min_length=2, max_length=3)]  # type, expected and any field
+_Tokens = Annotated[list[Amount], Meta(min_length=2, max_length=3)]  # in, out and any tier
 
 
-def outcomes_json(entry: Entry) -> Json:
-    """How each check went, where the case's status does not tell, and the values that it gave."""
-    found: Json = {}
-    statuses = {outcome.status for outcome in entry.outcomes}
-    if entry.status == "fail" and (len(entry.outcomes) > 1 or statuses - {"fail"}):
-        found["outcomes"] = [outcome.status for outcome in entry.outcomes]
-    lists: dict[str, list[Any]] = {
-        "values": [o.value and plain_number(round(o.value, 6)) for o in entry.outcomes],
-        "labels": [o.label for o in entry.outcomes],
-    }
-    return found | {name: each for name, each in lists.items() if each.count(None) < len(each)}
+# The shape of the file
 
 
-def rules_json(entry: Entry) -> list[Json]:
-    """A rule that passed leaves no trace, so that adding one changes few lines."""
-    found = []
-    for o in entry.rule_outcomes:
-        if o.check.rule and entry.is_graded and (o.status != "pass" or o.value is not None):
-            stored: Json = {"check": _check_json(o.check), "status": o.status}
-            value = {} if o.value is None else {"value": plain_number(round(o.value, 6))}
-            found.append(stored | value)
-    return found
+class _RuleOutcome(Struct):
+    check: _Check
+    status: Status
+    value: float | None = None
 
 
-def _check_json(check: Check) -> list[str]:
-    return [check.kind, check.expected, check.field][: 3 if check.field else 2]
+class _Record(Struct):
+    passes: Count
+    runs: Annotated[int, Meta(gt=0)]
 
 
-def _check(stored: Any, rule: Rule | None = None) -> Check:
-    kind, expected, *field = (_typed(part, str) for part in _typed(stored, list))
-    return Check(kind, expected, "".join(field), rule)
+class _State(Struct):
+    """A case's test and outcome, in its own line or on either side of an acceptance."""
 
+    status: Status | Literal["pending"]
+    input: str
+    checks: list[_Check]
+    points: Amount = 1
+    critical: bool = False
+    cells: dict[str, str] = field(default_factory=dict)
+    typed: bool = False
+    outcomes: list[Status] | None = None
+    values: list[Number | None] | None = None
+    labels: list[str | None] | None = None
+    rules: list[_RuleOutcome] = field(default_factory=list)
+    answer: str = ""
+    passes: Count | None = None
+    runs: Count | None = None
+    record: _Record | None = None
+    tokens: _Tokens | None = None
+    costs_id: str = ""
 
-def _rule_outcomes(line: Json) -> list[Outcome]:
-    return [
-        Outcome(
-            _check(o["check"], _SOME_RULE), read_status(o["status"]), "", value and float(value)
+    def __post_init__(self) -> None:
+        passes, runs = self.counts()
+        if passes > runs or (self.record and self.record.passes > self.record.runs):
+            raise ValueError("it has more passes than runs")
+        if self.status in ("pass", "fail") and not runs:
+            raise ValueError("a graded case has no runs")
+        if self.status == "pass" and 2 * passes <= runs:
+            raise ValueError("a case that passed has too few passes")
+        for each in (self.outcomes, self.values, self.labels):
+            if each is not None and len(each) != len(self.checks):
+                raise ValueError("its outcomes, values or labels are not one for each check")
+
+    def counts(self) -> Counts:
+        """Its passes and runs, which are stored only if there were several runs."""
+        return Counts(
+            int(self.status == "pass") if self.passes is None else self.passes,
+            int(self.status in ("pass", "fail")) if self.runs is None else self.runs,
         )
-        for o in _typed(line.get("rules", []), list)
-        for value in [o.get("value")]
-    ]
 
 
-def _outcomes(line: Json, checks: Sequence[Check]) -> list[Outcome]:
-    if line.keys().isdisjoint(("outcomes", "values", "labels")):
+class _CaseAcceptance(Struct):
+    reason: str
+    old: _State | None
+    new: _State | None
+
+
+class _SetupAcceptance(Struct):
+    reason: str
+    old: str
+    new: str
+
+
+class _Line(Struct):
+    """What every line has. Unless its case was removed, it is a `_State` too."""
+
+    id: str
+    status: Status | Literal["removed"]
+    accepted: list[_CaseAcceptance] = field(default_factory=list)
+
+
+class _Version(Struct):
+    model: str
+    prompt: str = ""
+    system: str = ""
+    tools: list[Json] = field(default_factory=list)
+    settings: Json = field(default_factory=dict)
+    flags: list[str] = field(default_factory=list)
+
+
+class _Costs(Struct):
+    id: str
+    model: str
+    price: Annotated[list[Amount], Meta(min_length=2, max_length=2)]
+    tokens: dict[str, _Tokens]
+
+
+class _File(Struct):
+    model: str
+    replayed: bool
+    judge_replayed: bool
+    grading: dict[str, str]
+    metrics: dict[str, Metric]
+    accepted: dict[str, list[_SetupAcceptance]]
+    cases: list[Json]  # checked one by one, so that a message can name the case
+    version: _Version | None = None
+    served: list[str] = field(default_factory=list)
+    servers: dict[str, str] = field(default_factory=dict)
+    costs: _Costs | None = None
+
+    def __post_init__(self) -> None:
+        for part in _ALWAYS:
+            if part not in self.grading:
+                raise ValueError(f"{part!r} is missing")
+
+
+# Reading
+
+
+def read_baseline(folder: Path) -> Baseline | None:
+    """The suite's baseline, or None if it has none."""
+    return parse_baseline(read_text(folder / FILE)) if (folder / FILE).exists() else None
+
+
+def parse_baseline(text: str, place: str = FILE) -> Baseline:
+    """The baseline in a file's text. Raises InputError, naming `place`, if it is damaged."""
+    where = ""
+    try:
+        data = load(text, FORMAT, place)
+        file = shaped(data, _File)
+        rules = rules_in(file.grading)
+        entries: dict[str, Entry] = {}
+        accepted: dict[str, list[Json]] = {}
+        for stored in file.cases:
+            where = f" at case {stored['id']}" if "id" in stored else ""
+            line = shaped(stored, _Line)
+            if line.id in entries or line.id in accepted:
+                raise ValueError("it appears twice")
+            if line.accepted:
+                accepted[line.id] = stored["accepted"]
+            if line.status != "removed":
+                entries[line.id] = entry_of(stored, rules)
+        where = ""
+        if all(entry.status in NOT_GRADED for entry in entries.values()):
+            raise ValueError("it has no graded case")
+    except ValueError as error:
+        if "\n<<<<<<< " in text:
+            raise InputError(
+                f"{place} holds an unresolved merge conflict. "
+                f"Settle it with `{hints.command('resolve')}`."
+            ) from None
+        raise InputError(
+            f"{place} is damaged{where}: {error}. Restore it from git, then accept your results "
+            f"with `{hints.command('regress', '--update')}`."
+        ) from None
+    return Baseline(
+        entries,
+        model=file.model,
+        replayed=file.replayed,
+        judge_replayed=file.judge_replayed,
+        grading={part: file.grading[part] for part in (*_ALWAYS, *file.grading)},
+        metrics=metrics_of(entries.values()) | file.metrics,
+        version=Version(**structs.asdict(file.version)) if file.version else None,
+        served=file.served,
+        servers=file.servers,
+        costs=Costs(**structs.asdict(file.costs)) if file.costs else None,
+        accepted=accepted,
+        accepted_setup=data["accepted"],
+    )
+
+
+def entry_of(line: Json, rules: Collection[str] = ()) -> Entry:
+    """The entry in a line of the file, or in a `state_of`. Raises ValueError."""
+    state = shaped(line, _State)
+    checks = tuple(map(_check, state.checks))
+    return Entry(
+        Test(state.input, checks, float(state.points), state.critical, state.cells, state.typed),
+        state.status,
+        state.counts(),
+        state.answer,
+        outcomes=_outcomes(state, checks),
+        rule_outcomes=[
+            Outcome(_check(o.check, _SOME_RULE), o.status, "", o.value) for o in state.rules
+        ],
+        rules=rules,
+        tokens=state.tokens,
+        costs_id=state.costs_id,
+        record=Counts(state.record.passes, state.record.runs) if state.record else None,
+    )
+
+
+def _check(stored: list[str], rule: Rule | None = None) -> Check:
+    kind, expected, *part = stored
+    return Check(kind, expected, "".join(part), rule)
+
+
+def _outcomes(state: _State, checks: tuple[Check, ...]) -> list[Outcome]:
+    if not (state.outcomes or state.values or state.labels):
         return []
-    statuses = line.get("outcomes", [line["status"]] * len(checks))
-    values, labels = (line.get(name, [None] * len(checks)) for name in ("values", "labels"))
-    if not (conforms(values, list[float | None]) and conforms(labels, list[str | None])):
-        raise ValueError("a value is not a number, or a label is not text")
-    columns = zip(checks, map(read_status, statuses), values, labels, strict=True)
+    statuses: list[Any] = state.outcomes or [state.status] * len(checks)
+    blank = [None] * len(checks)
+    columns = zip(checks, statuses, state.values or blank, state.labels or blank, strict=True)
     return [Outcome(check, status, "", value, label) for check, status, value, label in columns]
+
+
+# Writing
+
+
+def write_baseline(folder: Path, baseline: Baseline) -> None:
+    """Replaces baseline.json. The caller has read that file, and so knows that it is ours."""
+    write_text(folder / FILE, _lines(baseline))
+
+
+def laid_out(header: Json, cases: Iterable[Json]) -> Iterator[str]:
+    """The file's text in pieces: a line for each key of the header, and one for each case."""
+    yield "{\n"
+    yield from (f'"{key}": {json_line(value)},\n' for key, value in header.items())
+    yield '"cases": [\n'
+    # git cannot merge changes to neighbouring lines, so each comma has a line to itself.
+    for position, line in enumerate(cases):
+        yield (",\n" if position else "") + json_line(line) + "\n"
+    yield "]\n}\n"
 
 
 def state_of(entry: Entry | None) -> Json | None:
@@ -97,147 +263,38 @@ def state_of(entry: Entry | None) -> Json | None:
     return state | {name: value for name, value in optional.items() if value}
 
 
-def _typed(value: Any, kind: type[T]) -> T:
-    if not isinstance(value, kind):
-        raise TypeError(f"{value!r:.60} is not of the right type")
-    return value
+def outcomes_json(entry: Entry) -> Json:
+    """How each check went, where the case's status does not tell, and the values that it gave."""
+    found: Json = {}
+    statuses = {outcome.status for outcome in entry.outcomes}
+    if entry.status == "fail" and (len(entry.outcomes) > 1 or statuses - {"fail"}):
+        found["outcomes"] = [outcome.status for outcome in entry.outcomes]
+    lists: dict[str, list[Any]] = {
+        "values": [o.value and plain_number(round(o.value, 6)) for o in entry.outcomes],
+        "labels": [o.label for o in entry.outcomes],
+    }
+    return found | {name: each for name, each in lists.items() if each.count(None) < len(each)}
 
 
-def entry_of(line: Json, rules: Collection[str] = ()) -> Entry:
-    """From a line of the file or from a state. Raises ValueError, TypeError or KeyError."""
-    checks = tuple(map(_check, line["checks"]))
-    test = Test(
-        _typed(line["input"], str),
-        checks,
-        float(line.get("points", 1)),
-        _typed(line.get("critical", False), bool),
-        {name: _typed(text, str) for name, text in line.get("cells", {}).items()},
-        _typed(line.get("typed", False), bool),
-    )
-    status = line["status"]
-    runs = _typed(line.get("runs", int(status in ("pass", "fail"))), int)
-    passes = _typed(line.get("passes", int(status == "pass")), int)
-    if status not in ("pass", "fail", "pending", *NOT_GRADED) or not (
-        0 <= passes <= runs and 0 <= test.points < math.inf
-    ):
-        raise ValueError("the status, counts or points are impossible")
-    if status in ("pass", "fail") and not runs:
-        raise ValueError("a graded case has no runs")
-    if status == "pass" and 2 * passes <= runs:
-        raise ValueError("a case that passed has too few passes")
-    answer = _typed(line.get("answer", ""), str)
-    outcomes = _outcomes(line, checks), _rule_outcomes(line)
-    tokens = _amounts(line["tokens"], most=3) if "tokens" in line else None
-    costs = tokens, _typed(line.get("costs_id", ""), str)
-    record = _record(line["record"]) if "record" in line else None
-    return Entry(test, status, Counts(passes, runs), answer, *outcomes, rules, *costs, record)
+def rules_json(entry: Entry) -> list[Json]:
+    """The outcomes of the case's rules. Plain passes are left out, so a new rule adds little."""
+    found = []
+    for o in entry.rule_outcomes:
+        if o.check.rule and entry.is_graded and (o.status != "pass" or o.value is not None):
+            stored: Json = {"check": _check_json(o.check), "status": o.status}
+            value = {} if o.value is None else {"value": plain_number(round(o.value, 6))}
+            found.append(stored | value)
+    return found
 
 
-def _record(stored: Json) -> Counts:
-    record = Counts(_typed(stored["passes"], int), _typed(stored["runs"], int))
-    if not 0 <= record.passes <= record.runs > 0:
-        raise ValueError("its record is impossible")
-    return record
-
-
-def _version(stored: Json | None) -> Version | None:
-    if stored is None:
-        return None
-    prompt, system = (_typed(stored.get(name, ""), str) for name in ("prompt", "system"))
-    tools = [_typed(tool, dict) for tool in _typed(stored.get("tools", []), list)]
-    settings = _typed(stored.get("settings", {}), dict)
-    flags = [_typed(name, str) for name in _typed(stored.get("flags", []), list)]
-    return Version(_typed(stored["model"], str), prompt, system, tools, settings, flags)
-
-
-def _amounts(stored: Any, most: int = 2) -> list[float]:
-    if not (conforms(stored, list[float]) and 2 <= len(stored) <= most and min(stored) >= 0):
-        raise ValueError("a price or a count of tokens is impossible")
-    return list(stored)
-
-
-def _costs(stored: Json) -> Costs:
-    tokens = {name: _amounts(each, most=3) for name, each in stored["tokens"].items()}
-    return Costs(
-        _typed(stored["model"], str),
-        _amounts(stored["price"]),
-        tokens,
-        _typed(stored["id"], str),
-    )
+def _check_json(check: Check) -> list[str]:
+    return [check.kind, check.expected, check.field][: 3 if check.field else 2]
 
 
 def _costs_json(costs: Costs) -> Json:
     price = [*map(plain_number, costs.price)]
     tokens = dict(sorted(costs.tokens.items()))
     return {"id": costs.id, "model": costs.model, "price": price, "tokens": tokens}
-
-
-def _acceptances(stored: Any, *, of_case: bool) -> list[Json]:
-    for acceptance in _typed(stored, list):
-        _typed(acceptance["reason"], str)
-        for state in (acceptance["old"], acceptance["new"]):
-            if not of_case:
-                _typed(state, str)
-            elif state is not None:
-                entry_of(state)
-    return list(stored)
-
-
-def parse_baseline(text: str, place: str = FILE) -> Baseline:
-    where = ""
-    try:
-        data = json.loads(text)
-        require_format(data.get("format"), FORMAT, place)
-        grading = {
-            part: _typed(data["grading"][part], str) for part in (*_ALWAYS, *data["grading"])
-        }
-        rules = rules_in(grading)
-        entries: dict[str, Entry] = {}
-        accepted: dict[str, list[Json]] = {}
-        for line in data["cases"]:
-            name = _typed(line["id"], str)
-            where = f" at case {name}"
-            if name in entries or name in accepted:
-                raise ValueError("it appears twice")
-            if "accepted" in line:
-                accepted[name] = _acceptances(line["accepted"], of_case=True)
-            if line["status"] == "pending":
-                raise ValueError("its status is impossible")
-            if line["status"] != "removed":
-                entries[name] = entry_of(line, rules)
-        where = ""
-        if all(entry.status in NOT_GRADED for entry in entries.values()):
-            raise ValueError("it has no graded case")
-        return Baseline(
-            entries,
-            _typed(data["model"], str),
-            _typed(data["replayed"], bool),
-            _typed(data["judge_replayed"], bool),
-            grading,
-            metrics_of(entries.values())
-            | {k: {"mean": float(v["mean"]), "n": int(v["n"])} for k, v in data["metrics"].items()},
-            _version(data.get("version")),
-            [_typed(name, str) for name in _typed(data.get("served", []), list)],
-            {role: _typed(server, str) for role, server in data.get("servers", {}).items()},
-            _costs(data["costs"]) if "costs" in data else None,
-            accepted=accepted,
-            accepted_setup={k: _acceptances(v, of_case=False) for k, v in data["accepted"].items()},
-        )
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-        if "\n<<<<<<< " in text:
-            raise InputError(
-                f"{place} holds an unresolved merge conflict. "
-                f"Settle it with `{hints.command('resolve')}`."
-            ) from None
-        raise InputError(
-            f"{place} is damaged{where}: {cause}. Restore it from git, then accept your results "
-            f"with `{hints.command('regress', '--update')}`."
-        ) from None
-
-
-def read_baseline(folder: Path) -> Baseline | None:
-    return parse_baseline(read_text(folder / FILE)) if (folder / FILE).exists() else None
 
 
 def _line(baseline: Baseline, name: str) -> Json:
@@ -278,18 +335,3 @@ def _lines(baseline: Baseline) -> Iterator[str]:
     }
     names = sorted({*baseline.entries, *baseline.accepted})
     return laid_out(header, (_line(baseline, name) for name in names))
-
-
-def laid_out(header: Json, cases: Iterable[Json]) -> Iterator[str]:
-    yield "{\n"
-    yield from (f'"{key}": {json_line(value)},\n' for key, value in header.items())
-    yield '"cases": [\n'
-    # git cannot merge changes to neighbouring lines, so each comma has a line to itself.
-    for position, line in enumerate(cases):
-        yield (",\n" if position else "") + json_line(line) + "\n"
-    yield "]\n}\n"
-
-
-def write_baseline(folder: Path, baseline: Baseline) -> None:
-    """Its caller has read the file that is there, and so knows it to be a baseline."""
-    write_text(folder / FILE, _lines(baseline))

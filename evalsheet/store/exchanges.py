@@ -1,20 +1,20 @@
 """How the cache, the recordings and the journal write down a request's options and a reply."""
 
 import json
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
-from typing import cast, get_args
+from typing import Literal, cast, get_args
 
 from evalsheet.core.records import Attachment, Ending, Json, Message, Reply, Request, ToolCall
 
 # Format 1 holds a reply's tool calls inside its text. This ending marks a complete reply whose
 # text only looks like that.
 _IMITATES_CALLS = "mimicked"
+StoredEnding = Ending | Literal["mimicked"]
 
 
 def split_options(request: Request) -> tuple[int, float | None, Json]:
-    """Format 1 has a place for max_tokens and temperature. All else follows, if it is set."""
+    """A request's max_tokens, its temperature, and all else that was set, as they are stored."""
     others = dict(request.options)
     if not request.is_plain:
         # What a provider wants echoed, such as a call's id, is no part of what was asked.
@@ -26,6 +26,7 @@ def split_options(request: Request) -> tuple[int, float | None, Json]:
 
 
 def stored_ending(reply: Reply) -> str:
+    """The reply's ending as it is stored, which also marks text that only looks like tool calls."""
     imitates = reply.tool_calls == () and '"tool_calls"' in reply.text
     return _IMITATES_CALLS if imitates and reply.ending == "complete" else reply.ending
 
@@ -46,12 +47,8 @@ def stored_reply(actual: str, ending: str) -> Reply:
     return reply
 
 
-def without_strict(tools: Sequence[Json]) -> list[Json]:
-    """The tools as the first release read them, which its recordings and fingerprints hold."""
-    return [{name: value for name, value in tool.items() if name != "strict"} for tool in tools]
-
-
 def message_json(message: Message) -> Json:
+    """A turn of a transcript as JSON. A file is stored by its name and digest alone."""
     files = [{"name": f.name, "type": f.media_type, "digest": f.digest} for f in message.files]
     parts = {"tool_calls": [*map(asdict, message.tool_calls)], "files": files}
     given = {name: part for name, part in parts.items() if part}
@@ -59,6 +56,7 @@ def message_json(message: Message) -> Json:
 
 
 def stored_message(stored: Json) -> Message:
+    """The turn whose `message_json` this is."""
     calls = tuple(ToolCall(**call) for call in stored.get("tool_calls", ()))
     files = tuple(Attachment(f["name"], f["type"], f["digest"]) for f in stored.get("files", ()))
     return Message(stored["role"], stored["text"], calls, files)

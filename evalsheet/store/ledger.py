@@ -8,16 +8,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from evalsheet.core.files import read_text, require_format, shown, state_folder, write_text
+from evalsheet.core.files import read_text, shown, state_folder, write_text
 from evalsheet.errors import InputError
+from evalsheet.store.shapes import load, shaped
 
 FORMAT = 1
-_FIELDS = {"target": str, "round": str, "keys": list, "label": str, "sent_at": float, "id": str}
-_OPTIONAL_FIELDS = {"discarded": list, "refresh": bool, "byte_limit": int}  # older files lack them
 
 
 @dataclass
 class Batch:
+    """One batch of requests that was sent to a provider, as its file stores it."""
+
     target: str  # a fingerprint of the provider, URL and model
     round: str
     keys: list[str]  # the cache keys of its requests
@@ -32,36 +33,42 @@ class Batch:
 
     @property
     def usable_keys(self) -> set[str]:
+        """The keys whose replies may still be taken from this batch."""
         return set(self.keys).difference(self.discarded)
 
     @property
     def may_be_arriving(self) -> bool:
-        """The provider may not list it yet. A large batch takes longer to appear."""
+        """Whether it is so recent that the provider may not list it. A large one takes longer."""
         return 0 <= time.time() - self.sent_at < 2 + len(self.keys) / 500
 
     def custom_id(self, key: str) -> str:
+        """The id under which the provider knows the request with this cache key."""
         return f"{self.label}-{key}"
 
     def key_of(self, custom_id: str) -> str:
-        """Empty if the id is from another batch."""
+        """The cache key in a `custom_id`. Empty if the id is from another batch."""
         label, _, key = str(custom_id).partition("-")
         return key if label == self.label else ""
 
 
 class Ledger:
+    """A suite's batch files. `earlier` holds those that were there at the start, oldest first."""
+
     def __init__(self, suite: Path) -> None:
         self._folder = state_folder(suite) / "batches"
         found = filter(None, map(_read, self._folder.glob("*.json")))
         self.earlier = sorted(found, key=lambda batch: batch.sent_at)
 
     def path(self, batch: Batch) -> Path:
+        """The file that stores this batch."""
         return self._folder / f"{batch.label}.json"
 
     def write(self, batch: Batch) -> None:
+        """Stores the batch as it is now."""
         write_text(self.path(batch), json.dumps({"format": FORMAT, **vars(batch)}))
 
     def discard(self, batch: Batch, keys: Collection[str]) -> None:
-        """No later run takes these keys' answers from this batch."""
+        """Notes that no later run may take these keys' replies from this batch."""
         if not keys:
             return
         batch.discarded = sorted({*batch.discarded, *keys})
@@ -71,27 +78,23 @@ class Ledger:
             self.remove(batch)
 
     def remove(self, batch: Batch) -> None:
+        """Deletes the batch's file."""
         with suppress(OSError):
             self.path(batch).unlink()
 
 
 def _read(path: Path) -> Batch | None:
-    """None if another run has just removed the file."""
+    """The batch in a file, or None if another run has just removed it."""
     try:
         text = read_text(path)
     except InputError:
         if path.exists():
             raise
         return None
-    with suppress(ValueError, LookupError, TypeError, RecursionError):
-        stored = json.loads(text)
-        require_format(stored["format"], FORMAT, shown(path))
-        kinds = _FIELDS | {name: kind for name, kind in _OPTIONAL_FIELDS.items() if name in stored}
-        if all(isinstance(stored[name], kind) for name, kind in kinds.items()):
-            batch = Batch(**{name: stored[name] for name in kinds})
-            keys_are_text = all(isinstance(key, str) for key in batch.keys + batch.discarded)
-            if keys_are_text and batch.label == path.stem:
-                return batch
+    with suppress(ValueError):
+        batch = shaped(load(text, FORMAT, shown(path)), Batch)
+        if batch.label == path.stem:
+            return batch
     raise InputError(
         f"{shown(path)}, the record of a batch that was sent, is damaged. Delete it, and that "
         "batch's requests are sent and paid for again."

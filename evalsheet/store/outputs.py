@@ -18,24 +18,23 @@ Kind = Literal[
     "results", "checks", "summary", "baseline", "recordings", "calibrations",
     "labels", "review", "page", "markdown", "junit",
 ]  # fmt: skip
+PAGE = "report.html"
 _HEAD_BYTES = 4096
 _CONFLICT = re.compile(r"(?m)^<{7} .*\n")
 
 
-def _header(*columns: str) -> str:
-    return '"?' + '"?[,;\t]"?'.join(columns)
-
-
+# A spreadsheet may have quoted a header's names, or changed its separator.
+_ID, _COMMA = '"?id', '"?[,;\t]"?'
 _FORMAT = r'\{\s*"format": \d+,\s*'
 _STARTS: dict[Kind, str] = {
-    "results": _header("id", "status", "category", "assertion_type", "expected", "actual"),
-    "checks": _header("id", "assertion_type", "field", "expected", "status", "value"),
+    "results": _COMMA.join([_ID, "status", "category", "assertion_type", "expected", "actual"]),
+    "checks": _COMMA.join([_ID, "assertion_type", "field", "expected", "status", "value"]),
     "summary": _FORMAT + r'"total": \d+,\s*"passed"',
     "baseline": _FORMAT + r'"model": ".*",\s*"(?:served|replayed)"',
     "recordings": _FORMAT + r'"model": ".*", "reply"',
     "calibrations": _FORMAT + '"calibrations"',
-    "labels": _header("id", "input", "output", "rubric", "human"),
-    "review": _header("id", "input", "actual", "verdict"),
+    "labels": _COMMA.join([_ID, "input", "output", "rubric", "human"]),
+    "review": _COMMA.join([_ID, "input", "actual", "verdict"]),
     "page": r"\s*<!doctype html>[^\0]*?img-src data:; script-src 'sha256-[^\0]*?<title>.* · ",
     "markdown": "<!-- evalsheet -->",
     "junit": r'<\?xml .*\s*<testsuites .*\s*<testsuite name="evalsheet"',
@@ -43,19 +42,13 @@ _STARTS: dict[Kind, str] = {
 
 
 def kind_of(path: Path) -> Kind | None:
-    """None for a file that evalsheet did not write, or that cannot be read."""
+    """Which of our outputs the file is. None if it is not ours, or cannot be read."""
     if not os.path.isfile(path):  # opening a pipe would wait for ever
         return None
     with suppress(OSError), path.open("rb") as file:
         head = _CONFLICT.sub("", file.read(_HEAD_BYTES).decode("utf-8", "replace")).lstrip("\ufeff")
         return next((kind for kind, start in _STARTS.items() if re.match(start, head)), None)
     return None
-
-
-def _is_same(one: Path, other: Path) -> bool:
-    with suppress(OSError, ValueError):
-        return one.resolve() == other.resolve() or one.samefile(other)
-    return False
 
 
 @dataclass(frozen=True)
@@ -88,10 +81,12 @@ class Output:
             yield file
 
     def write(self, text: str | Iterable[str]) -> None:
+        """Replaces the file with this text."""
         with self.writing() as file:
             file.writelines([text] if isinstance(text, str) else text)
 
     def discard(self) -> None:
+        """Deletes the file, if it is ours and of this kind."""
         with suppress(OSError):
             if kind_of(self.path) == self.kind:
                 self.path.unlink()
@@ -101,9 +96,11 @@ class JobSummary(Output):
     """GitHub's summary of a step, to which earlier commands may have written."""
 
     def require_free(self, others: Iterable[Path] = ()) -> None:
+        """Refuses nothing, because `write` keeps what others wrote."""
         return
 
     def write(self, text: str | Iterable[str]) -> None:
+        """Puts the text after what other commands wrote, in place of our earlier verdict."""
         theirs = ""
         with suppress(OSError):
             theirs = self.path.read_text("utf-8", "replace").partition(_STARTS["markdown"])[0]
@@ -111,29 +108,35 @@ class JobSummary(Output):
 
 
 def verdict_file(path: Path, kind: Kind) -> Output:
-    """For --markdown or --junit."""
+    """The output that --markdown or --junit names."""
     summary = os.environ.get("GITHUB_STEP_SUMMARY")
     is_summary = kind == "markdown" and summary and _is_same(path, Path(summary))
     return (JobSummary if is_summary else Output)(path, kind, f"Name another file with --{kind}")
 
 
 def in_results(out: Path, name: str, kind: Kind) -> Output:
+    """An output in the results folder."""
     return Output(out / name, kind, "Name another folder with --out DIR, or move that file away")
 
 
-# report.html, which must not outlive the verdict that it shows.
-
-PAGE = "report.html"
-
-
 def page_in(out: Path) -> Output:
+    """The report.html of a results folder."""
     return in_results(out, PAGE, "page")
 
 
 def discard_go_page(out: Path) -> None:
-    """For a gate that did not say GO. Any other page may be this verdict's own, and stays."""
+    """Deletes a report that says GO, after a gate that did not.
+
+    Any other page may show this very verdict, and stays.
+    """
     with suppress(OSError):
         with (out / PAGE).open("rb") as file:
             says_go = b"<title>GO " in file.read(2000)
         if says_go:
             page_in(out).discard()
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    with suppress(OSError, ValueError):
+        return one.resolve() == other.resolve() or one.samefile(other)
+    return False

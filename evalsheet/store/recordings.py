@@ -5,80 +5,35 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from msgspec import Struct
+
 from evalsheet.core import hints
-from evalsheet.core.files import read_text, require_format, shown, write_text
+from evalsheet.core.files import read_text, shown, write_text
 from evalsheet.core.records import Json, Reply, Request
 from evalsheet.core.text import digest, json_line, storable
 from evalsheet.errors import InputError
-from evalsheet.store.exchanges import split_options, stored_ending, stored_reply, without_strict
+from evalsheet.store.exchanges import StoredEnding, split_options, stored_ending, stored_reply
+from evalsheet.store.legacy import without_strict
+from evalsheet.store.shapes import load, shaped
 
 FORMAT = 1
-_FIELDS = {"model": str, "reply": str, "ending": str, "prompt": str, "max_tokens": int}
-_Key = tuple[str, str, int, str, int]
+_Key = tuple[str, str, int, str, int]  # what makes two lines one request. The repeat is last
 
 
-def _request_fields(request: Request) -> Json:
-    max_tokens, temperature, others = split_options(request)
-    extras = [request.schema, list(request.tools), *filter(None, [others])]
-    optional = {
-        "system": request.system,
-        "schema_and_tools": digest(extras) if any(extras) else "",
-        "repeat": request.repeat,
-    }
-    given = {name: value for name, value in optional.items() if value}
-    return {"temperature": temperature, "prompt": request.prompt, "max_tokens": max_tokens, **given}
-
-
-def _key(line: Json) -> _Key:
-    system, extras = str(line.get("system", "")), str(line.get("schema_and_tools", ""))
-    return system, line["prompt"], line["max_tokens"], extras, int(line.get("repeat", 0))
-
-
-def _read(path: Path) -> dict[_Key, Json]:
-    return parse_recordings(read_text(path), shown(path)) if path.exists() else {}
-
-
-def parse_recordings(content: str, file: str) -> dict[_Key, Json]:
-    recordings = {}
-    for number, text in enumerate(content.split("\n"), 1):
-        if not text.strip():
-            continue
-        place = f"{file}, line {number}"
-        try:
-            line = json.loads(text)
-            if "\\ud" in text.lower():  # JSON can spell half a surrogate pair
-                line = json.loads(storable(json_line(line)))
-            require_format(line.get("format"), FORMAT, place)
-            if not all(isinstance(line[name], kind) for name, kind in _FIELDS.items()):
-                raise ValueError
-            stored_reply(line["reply"], line["ending"])
-            recordings[_key(line)] = line
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            fault, fix = "is not a recorded reply", "Restore the file from git"
-            if text.startswith("<<<<<<< "):
-                fault, fix = "is a merge conflict", f"Settle it with `{hints.command('resolve')}`"
-            elif text.startswith("version https://git-lfs"):
-                fault = "is a Git LFS pointer"
-            elif text.startswith("{") and not text.rstrip().endswith("}"):
-                fault = "is cut short"
-            raise InputError(f"{place} {fault}. {fix}.") from None
-    return recordings
-
-
-def record(path: Path, exchanges: Iterable[tuple[str, Request, Reply]]) -> None:
-    """Merges (model, request, reply) into the file, in an order that no timing can change."""
-    recordings = {}
-    for model, request, reply in exchanges:
-        line = {"format": FORMAT, "model": model, "reply": reply.actual}
-        line |= {"ending": stored_ending(reply), **_request_fields(request)}
-        recordings[_key(line)] = line
-    # A request's older repeats are dropped too, or they would pass for samples of the new model.
-    renewed = {key[:-1] for key in recordings}
-    recordings |= {k: old for k, old in _read(path).items() if k[:-1] not in renewed}
-    write_text(path, (json_line(recordings[key]) + "\n" for key in sorted(recordings)))
+class _Line(Struct):
+    model: str
+    reply: str
+    ending: StoredEnding
+    prompt: str
+    max_tokens: int
+    system: str = ""
+    schema_and_tools: str = ""
+    repeat: int = 0
 
 
 class Recordings:
+    """A file of recordings, in which to look up the reply to a request."""
+
     def __init__(self, path: Path) -> None:
         self._lines = _read(path)
 
@@ -96,3 +51,62 @@ class Recordings:
         if line is None or fields["temperature"] not in (None, line.get("temperature")):
             return None
         return line["model"], stored_reply(line["reply"], line["ending"])
+
+
+def record(path: Path, exchanges: Iterable[tuple[str, Request, Reply]]) -> None:
+    """Merges (model, request, reply) into the file, in an order that no timing can change."""
+    recordings = {}
+    for model, request, reply in exchanges:
+        line = {"format": FORMAT, "model": model, "reply": reply.actual}
+        line |= {"ending": stored_ending(reply), **_request_fields(request)}
+        recordings[_key(line)] = line
+    # A request's older repeats are dropped too, or they would pass for samples of the new model.
+    renewed = {key[:-1] for key in recordings}
+    recordings |= {k: old for k, old in _read(path).items() if k[:-1] not in renewed}
+    write_text(path, (json_line(recordings[key]) + "\n" for key in sorted(recordings)))
+
+
+def parse_recordings(content: str, file: str) -> dict[_Key, Json]:
+    """The lines of a file's text, by request. Raises InputError, naming a damaged line."""
+    recordings = {}
+    for number, text in enumerate(content.split("\n"), 1):
+        if not text.strip():
+            continue
+        place = f"{file}, line {number}"
+        try:
+            line = load(text, FORMAT, place)
+            if "\\ud" in text.lower():  # JSON can spell half a surrogate pair
+                line = json.loads(storable(json_line(line)))
+            shaped(line, _Line)
+            recordings[_key(line)] = line
+        except (ValueError, RecursionError):
+            fault, fix = "is not a recorded reply", "Restore the file from git"
+            if text.startswith("<<<<<<< "):
+                fault, fix = "is a merge conflict", f"Settle it with `{hints.command('resolve')}`"
+            elif text.startswith("version https://git-lfs"):
+                fault = "is a Git LFS pointer"
+            elif text.startswith("{") and not text.rstrip().endswith("}"):
+                fault = "is cut short"
+            raise InputError(f"{place} {fault}. {fix}.") from None
+    return recordings
+
+
+def _read(path: Path) -> dict[_Key, Json]:
+    return parse_recordings(read_text(path), shown(path)) if path.exists() else {}
+
+
+def _request_fields(request: Request) -> Json:
+    max_tokens, temperature, others = split_options(request)
+    extras = [request.schema, list(request.tools), *filter(None, [others])]
+    optional = {
+        "system": request.system,
+        "schema_and_tools": digest(extras) if any(extras) else "",
+        "repeat": request.repeat,
+    }
+    given = {name: value for name, value in optional.items() if value}
+    return {"temperature": temperature, "prompt": request.prompt, "max_tokens": max_tokens, **given}
+
+
+def _key(line: Json) -> _Key:
+    system, extras = line.get("system", ""), line.get("schema_and_tools", "")
+    return system, line["prompt"], line["max_tokens"], extras, line.get("repeat", 0)

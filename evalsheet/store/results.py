@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import cast, get_args
 
 from evalsheet.core import hints, limits
-from evalsheet.core.files import read_text, require_format, shown
+from evalsheet.core.files import read_text, shown
 from evalsheet.core.records import Check, Outcome, Result, Run, Status, Summary
 from evalsheet.core.text import digest
 from evalsheet.errors import InputError
 from evalsheet.sheet.apostrophe import inert, unprotect
 from evalsheet.store.outputs import Output, in_results
-from evalsheet.store.shapes import conforms
+from evalsheet.store.shapes import load, shaped
 
 FORMAT = 1
 COLUMNS = Result.__slots__
@@ -25,20 +25,36 @@ _STATUSES = get_args(Status)
 _CHECK_COLUMNS = ("id", "assertion_type", "field", "expected", "status", "value")
 
 
+# Writing
+
+
+def write_run(out: Path, run: Run, separator: str) -> None:
+    """Writes the three files, tied together by fingerprints that it adds to the summary."""
+    results = _as_csv(_result_rows(run, separator), separator)
+    checks = _as_csv(_check_rows(run, separator), separator)
+    run.summary["fingerprints"]["results"] = digest(results)
+    run.summary["fingerprints"]["checks"] = digest(checks)
+    summary = json.dumps(run.summary, indent=2, ensure_ascii=False) + "\n"
+    texts = summary, "\ufeff" + checks, "\ufeff" + results
+    with ExitStack() as drafts:
+        for output, text in zip(outputs_in(out), texts, strict=True):
+            file = drafts.enter_context(output.writing())
+            file.write(text)
+            file.flush()  # if the disk is full, learn it before any file is replaced
+
+
+def outputs_in(out: Path) -> list[Output]:
+    """The three files. results.csv is last, and so is replaced first: Excel may have locked it."""
+    return [
+        in_results(out, SUMMARY, "summary"),
+        in_results(out, CHECKS, "checks"),
+        in_results(out, RESULTS, "results"),
+    ]
+
+
 def plain_number(value: float) -> float:
-    """2.0 is written 2."""
+    """The number as an int if it is whole, so that 2.0 is written 2."""
     return int(value) if value == int(value) else value
-
-
-def _decimal(value: float, separator: str) -> str:
-    """Where Excel expects semicolons it expects a decimal comma, and reads 1.5 as a date."""
-    return str(plain_number(value)).replace(".", "," if separator == ";" else ".")
-
-
-def _as_csv(rows: Iterable[Sequence[object]], separator: str) -> str:
-    text = io.StringIO()
-    csv.writer(text, delimiter=separator, lineterminator="\n").writerows(rows)
-    return text.getvalue()
 
 
 def _result_rows(run: Run, separator: str) -> Iterator[Sequence[object]]:
@@ -58,94 +74,39 @@ def _check_rows(run: Run, separator: str) -> Iterator[Sequence[object]]:
             yield (*map(inert, texts), o.status, value)
 
 
-def outputs_in(out: Path) -> list[Output]:
-    """results.csv comes last so that it is replaced first: it is the one that Excel may lock."""
-    return [
-        in_results(out, SUMMARY, "summary"),
-        in_results(out, CHECKS, "checks"),
-        in_results(out, RESULTS, "results"),
-    ]
+def _decimal(value: float, separator: str) -> str:
+    """A number for a cell. Where Excel expects semicolons, it would read 1.5 as a date."""
+    return str(plain_number(value)).replace(".", "," if separator == ";" else ".")
 
 
-def write_run(out: Path, run: Run, separator: str) -> None:
-    """Adds the tables' fingerprints to the summary, which ties the three files together."""
-    results = _as_csv(_result_rows(run, separator), separator)
-    checks = _as_csv(_check_rows(run, separator), separator)
-    run.summary["fingerprints"]["results"] = digest(results)
-    run.summary["fingerprints"]["checks"] = digest(checks)
-    summary = json.dumps(run.summary, indent=2, ensure_ascii=False) + "\n"
-    texts = summary, "\ufeff" + checks, "\ufeff" + results
-    with ExitStack() as drafts:
-        for output, text in zip(outputs_in(out), texts, strict=True):
-            file = drafts.enter_context(output.writing())
-            file.write(text)
-            file.flush()  # if the disk is full, learn it before any file is replaced
+def _as_csv(rows: Iterable[Sequence[object]], separator: str) -> str:
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, lineterminator="\n").writerows(rows)
+    return text.getvalue()
 
 
-def _rows(table: str, columns: Sequence[str]) -> Iterator[list[str]]:
-    csv.field_size_limit(8 * limits.REPLY_BYTES)
-    rows = csv.reader(io.StringIO(table), delimiter=table[len("id")], strict=True)
-    if tuple(header := next(rows))[: len(columns)] != columns:
-        raise ValueError(header)
-    return rows
+# Reading
 
 
-def read_status(cell: str) -> Status:
-    if cell not in _STATUSES:
-        raise ValueError(cell)
-    return cast(Status, sys.intern(cell))
+def read_run(out: Path) -> Run:
+    """The results in a folder. Raises InputError if they are absent, damaged or edited."""
 
+    def read(name: str) -> str | None:
+        return read_text(out / name) if (out / name).is_file() else None
 
-def _result(cells: list[str]) -> Result:
-    name, status, category, kind, expected, actual, reason = map(unprotect, cells[:7])
-    score, passes, runs, points, critical, given = cells[7:13]
-    return Result(
-        *(name, read_status(status), category, kind, expected, actual, reason),
-        judge_score=int(score) if score else None,
-        passes=int(passes),
-        runs=int(runs),
-        points=float(points.replace(",", ".")),
-        critical=bool(critical),
-        input=unprotect(given),
+    if run := parse_run(read, shown(out), verify=True):
+        return run
+    raise InputError(
+        f"There are no results in {shown(out)}. Run `{hints.command('run')}` first, or "
+        "name the suite's folder with --suite DIR."
     )
-
-
-def _outcomes(table: str) -> dict[str, list[Outcome]]:
-    found: dict[str, list[Outcome]] = {}
-    for name, kind, field, expected, status, value, *_ in _rows(table, _CHECK_COLUMNS):
-        check = Check(sys.intern(kind), unprotect(expected), unprotect(field))
-        number = float(value.replace(",", ".")) if value else None
-        found.setdefault(unprotect(name), []).append(
-            Outcome(check, read_status(status), "", number)
-        )
-    return found
-
-
-def _damaged(place: str, text: str = "") -> InputError:
-    if "\n<<<<<<< " in text:
-        return InputError(
-            f"The results in {place} are damaged by a merge conflict. "
-            f"Settle it with `{hints.command('resolve')}`."
-        )
-    return InputError(
-        f"The results in {place} are damaged, perhaps by a merge or a spreadsheet. "
-        "Run the suite again."
-    )
-
-
-def parse_summary(text: str, place: str) -> Summary:
-    try:
-        summary = json.loads(text)
-        require_format(summary.get("format"), FORMAT, f"{SUMMARY} in {place}")
-    except (ValueError, AttributeError, RecursionError):
-        raise _damaged(place, text) from None
-    if not conforms(summary, Summary) or len(summary["interval"] or "..") != 2:
-        raise _damaged(place)
-    return cast(Summary, summary)
 
 
 def parse_run(read: Callable[[str], str | None], place: str, *, verify: bool) -> Run | None:
-    """`read` gives a file's text, with LF line ends and no BOM, or None if it is absent."""
+    """The results that `read` gives, or None if there are none. `verify` refuses edited ones.
+
+    `read` gives a file's text, with LF line ends and no BOM, or None if it is absent.
+    """
     table, summary_text = read(RESULTS), read(SUMMARY)
     if table is None or summary_text is None:
         return None
@@ -169,13 +130,63 @@ def parse_run(read: Callable[[str], str | None], place: str, *, verify: bool) ->
     return run
 
 
-def read_run(out: Path) -> Run:
-    def read(name: str) -> str | None:
-        return read_text(out / name) if (out / name).is_file() else None
+def parse_summary(text: str, place: str) -> Summary:
+    """The summary in a file's text, with any keys that later releases added. Raises InputError."""
+    try:
+        summary = load(text, FORMAT, f"{SUMMARY} in {place}")
+        known = shaped(summary, Summary)
+        json.dumps({**known, "settings": None}, allow_nan=False)  # NaN would pass every limit
+    except ValueError:
+        raise _damaged(place, text) from None
+    if known["interval"] and len(known["interval"]) != 2:
+        raise _damaged(place)
+    return cast(Summary, summary)
 
-    if run := parse_run(read, shown(out), verify=True):
-        return run
-    raise InputError(
-        f"There are no results in {shown(out)}. Run `{hints.command('run')}` first, or "
-        "name the suite's folder with --suite DIR."
+
+def _rows(table: str, columns: Sequence[str]) -> Iterator[list[str]]:
+    csv.field_size_limit(8 * limits.REPLY_BYTES)
+    rows = csv.reader(io.StringIO(table), delimiter=table[len("id")], strict=True)
+    if tuple(header := next(rows))[: len(columns)] != columns:
+        raise ValueError(header)
+    return rows
+
+
+def _result(cells: list[str]) -> Result:
+    name, status, category, kind, expected, actual, reason = map(unprotect, cells[:7])
+    score, passes, runs, points, critical, given = cells[7:13]
+    return Result(
+        *(name, _status(status), category, kind, expected, actual, reason),
+        judge_score=int(score) if score else None,
+        passes=int(passes),
+        runs=int(runs),
+        points=float(points.replace(",", ".")),
+        critical=bool(critical),
+        input=unprotect(given),
+    )
+
+
+def _outcomes(table: str) -> dict[str, list[Outcome]]:
+    found: dict[str, list[Outcome]] = {}
+    for name, kind, field, expected, status, value, *_ in _rows(table, _CHECK_COLUMNS):
+        check = Check(sys.intern(kind), unprotect(expected), unprotect(field))
+        number = float(value.replace(",", ".")) if value else None
+        found.setdefault(unprotect(name), []).append(Outcome(check, _status(status), "", number))
+    return found
+
+
+def _status(cell: str) -> Status:
+    if cell not in _STATUSES:
+        raise ValueError(cell)
+    return cast(Status, sys.intern(cell))
+
+
+def _damaged(place: str, text: str = "") -> InputError:
+    if "\n<<<<<<< " in text:
+        return InputError(
+            f"The results in {place} are damaged by a merge conflict. "
+            f"Settle it with `{hints.command('resolve')}`."
+        )
+    return InputError(
+        f"The results in {place} are damaged, perhaps by a merge or a spreadsheet. "
+        "Run the suite again."
     )

@@ -65,21 +65,21 @@ class Revision:
 
     @cached_property
     def keys(self) -> Json:
-        """Those of its evalsheet.toml."""
+        """The keys of its evalsheet.toml."""
         return parse_keys(self.text(FILE) or "", f"{FILE} at {self}")
 
     @cached_property
     def baseline(self) -> Baseline | None:
-        """None if it has none."""
+        """Its baseline, or None if it has none."""
         text = self.text(BASELINE)
         return None if text is None else parse_baseline(text, f"{BASELINE} at {self}")
 
     def results(self, out: str, *, verify: bool = False) -> Run | None:
-        """Those in the folder `out`. With `verify`, results that were edited are refused."""
+        """Its results in the folder `out`, if any. With `verify`, edited ones are refused."""
         return parse_run(lambda name: self.text(f"{out}/{name}"), str(self), verify=verify)
 
     def cases(self, settings: Settings) -> Sequence[Case]:
-        """Empty if it has no sheet. Raises InputError if its sheet cannot be read."""
+        """The cases of its sheet, if it has one. Raises InputError if that cannot be read."""
         with TemporaryDirectory() as scratch:
             names = [settings.tests] if settings.tests else ["tests.csv", "tests.xlsx"]
             sheet = next(filter(None, (self.copy_of(name, Path(scratch)) for name in names)), None)
@@ -96,7 +96,7 @@ class Revision:
         return (git.git(self.folder, "diff", *options, self.commit, "--") or "").split("\0")
 
     def _attachment(self, scratch: Path, name: str) -> Attachment:
-        """A file that has not changed is read from disk, which is quicker than from git."""
+        """A file that a case names. If it is unchanged it is read from disk, which is quicker."""
         is_same = self.place == "." and name not in self._changed
         copy = None if is_same or name.startswith(("/", "..")) else self.copy_of(name, scratch)
         if copy is None:

@@ -24,11 +24,13 @@ def read_sample(store: Store, key: object) -> frozenset[Check] | None:
 
 
 def keep_sample(store: Store, key: object, failed: Iterable[Check]) -> None:
+    """Stores the checks that a sample did not pass."""
     checks = [[check.kind, check.expected, check.field] for check in failed]
     store.put_text(_PREFIX + digest(key), json.dumps(checks))
 
 
 def forget_samples(store: Store) -> None:
+    """Deletes every sample, and no reply."""
     store.remove_all(_PREFIX)
 
 
@@ -45,6 +47,7 @@ class LastGate:
                 self.flags, self.no_control = stored["flags"], dict(stored["no_control"])
 
     def save(self) -> None:
+        """Stores `flags` and `no_control`, if the folder can be written."""
         with suppress(NoVerdict):
             facts = {"of": self._head, "flags": self.flags, "no_control": self.no_control}
             write_text(self._path, json.dumps(facts))

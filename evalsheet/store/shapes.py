@@ -1,25 +1,40 @@
-"""Whether stored JSON has the types that the code which reads it relies on."""
+"""Checks stored JSON against the shape that its reader declares."""
 
-import math
-from types import NoneType, UnionType
-from typing import Any, NotRequired, get_args, get_origin, is_typeddict
+import json
+import re
+import sys
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from evalsheet.core.files import require_format
+
+T = TypeVar("T")
+_LARGEST = sys.float_info.max  # as a bound, it keeps out NaN and infinity
+
+Count = Annotated[int, Meta(ge=0)]
+# In these two a whole number stays an int, so that it is written back as it was read.
+Number = int | Annotated[float, Meta(ge=-_LARGEST, le=_LARGEST)]
+Amount = Count | Annotated[float, Meta(ge=0, le=_LARGEST)]
 
 
-def conforms(value: object, kind: Any) -> bool:
-    """`kind` is a TypedDict, a list, a dict, a union or a plain type. Extra keys are allowed."""
-    origin, parts = get_origin(kind), get_args(kind)
-    if is_typeddict(kind):
-        fields = kind.__annotations__.items()
-        return isinstance(value, dict) and all(
-            conforms(value[key], part) if key in value else key in kind.__optional_keys__
-            for key, part in fields
-        )
-    if origin in (UnionType, NotRequired):
-        return any(conforms(value, part) for part in parts)
-    if origin is list:
-        return isinstance(value, list) and all(conforms(item, parts[0]) for item in value)
-    if origin is dict:
-        return isinstance(value, dict) and all(conforms(v, parts[1]) for v in value.values())
-    if kind is float:
-        return type(value) is int or (type(value) is float and math.isfinite(value))
-    return kind is Any or type(value) is (kind or NoneType)
+def shaped(value: object, shape: type[T]) -> T:
+    """The value as that type, less unknown keys. Raises ValueError, naming the key at fault."""
+    try:
+        return msgspec.convert(value, shape)
+    except msgspec.ValidationError as error:
+        cause = re.sub(r"Object missing required field `(.*?)`", r"'\1' is missing", str(error))
+        raise ValueError(cause.replace(" - at `$.", " at `")) from None
+
+
+def load(text: str, newest: int, place: str) -> dict[str, Any]:
+    """A stored JSON object. Raises ValueError, or InputError if its format is past `newest`."""
+    try:
+        stored = json.loads(text)  # msgspec's parser refuses the NaN that `json` writes
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    if not isinstance(stored, dict):
+        raise ValueError("it is not a JSON object")
+    require_format(stored.get("format"), newest, place)
+    return stored
