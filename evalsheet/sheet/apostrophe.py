@@ -33,10 +33,12 @@ class MarkedCells(dict[str, str]):
 
 
 def is_protected(cells: Mapping[str, str], column: str) -> bool:
+    """Whether the cell in this column was saved with a protecting apostrophe."""
     return isinstance(cells, MarkedCells) and column in cells.protected
 
 
 def is_formula(text: str) -> bool:
+    """Whether a spreadsheet may run the text as a formula."""
     return text.lstrip().startswith(("=", "+", "-", "@"))
 
 
@@ -54,7 +56,7 @@ def at_risk(text: str) -> bool:
 
 
 def unprotect(cell: str) -> str:
-    """`'007` is `007`, while `'tis` stays."""
+    """The cell's text without a protecting apostrophe: `'007` is `007`, while `'tis` stays."""
     if not cell.startswith("'"):
         return cell
     rest = cell.lstrip("'")
@@ -69,5 +71,5 @@ def inert(text: str) -> str:
 
 
 def protect(text: str) -> str:
-    """Like `inert`, and a spreadsheet will not rewrite it as a number or a date either."""
+    """The cell that a spreadsheet neither runs as a formula nor rewrites as a number or date."""
     return "'" + text if is_value(text) else inert(text)

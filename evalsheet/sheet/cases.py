@@ -20,61 +20,10 @@ from evalsheet.core.records import (
 from evalsheet.core.text import as_name, listed, nfc, quoted, suggest
 from evalsheet.errors import InputError
 from evalsheet.sheet.apostrophe import FALSE_WORDS, TRUE_WORDS
-from evalsheet.sheet.request_columns import FileReader, RequestColumns
+from evalsheet.sheet.request_columns import FileReader, Report, read_request_columns
 from evalsheet.sheet.table import Row, Table
 
 log = logging.getLogger("evalsheet")
-
-
-# The `eval_applies_to` column: takes the rules out of the rows, and adds their checks to cases.
-
-
-def _named(row: Case) -> list[str]:
-    names = (nfc(name.strip()) for name in re.split(r"[|\n]", row.cells[APPLIES_TO]))
-    return [name for name in names if name]
-
-
-def _problems(rule: Case, categories: Collection[str]) -> Iterator[tuple[str, str]]:
-    known = {"all", *(category.casefold() for category in categories)}
-    for name in _named(rule):
-        if name.casefold() not in known:
-            some = f", or some of these, split by |: {listed(sorted(categories))}"
-            hint = suggest(name, [*categories, "all"]) or f" Write all{some * bool(categories)}."
-            yield APPLIES_TO, f"no case has the category {quoted(name)}.{hint}"
-    for column in ("input", *OF_REQUESTS):
-        if rule.cells.get(column, "").strip():
-            yield column, f"a rule sends nothing. Clear this cell, or {APPLIES_TO} if it is a case."
-    if any(check.kind == REVIEW and not check.expected for check in rule.checks):
-        yield "assertion_type", f"a rule needs a check, and {REVIEW} is none."
-    if rule.points != 1:
-        yield "points", "a rule earns no points: it passes or fails its cases. Clear this cell."
-
-
-def _stored(rule: Case) -> StoredRule:
-    names = {name.casefold() for name in _named(rule)}
-    return {
-        "id": rule.id,
-        "applies_to": [] if "all" in names else sorted(names),
-        "critical": rule.critical,
-        "checks": [[check.kind, check.expected, check.field] for check in rule.checks],
-    }
-
-
-def apply_rules(
-    rows: Sequence[Case], report: Callable[[int, str, str], None]
-) -> tuple[list[Case], Rules]:
-    """`report` takes a row's number, a column and a message. A skipped rule is switched off."""
-    cases = [row for row in rows if not _named(row)]
-    active = [row for row in rows if _named(row) and not row.skip]
-    categories = {case.category for case in cases} - {""}
-    for rule in active:
-        for column, message in _problems(rule, categories):
-            report(rule.row, column, message)
-    rules = Rules([_stored(rule) for rule in active])
-    return [replace(c, checks=c.checks + rules.checks_for(c.category)) for c in cases], rules
-
-
-# From a table to cases, with every problem of the sheet found in one pass.
 
 REQUIRED = ("id", "input", "expected", "assertion_type")
 OPTIONAL = ("category", "field", "critical", "points", "skip", "fake_reply")
@@ -94,16 +43,15 @@ CheckReader = Callable[[Check], Check]
 
 
 class BadCheck(Exception):
+    """A check that cannot be used. `column` is the one at fault, without its number."""
+
     def __init__(self, column: str, message: str) -> None:
         super().__init__(message)
         self.column = column
 
 
-def is_reserved(column: str) -> bool:
-    return column in (*REQUIRED, *OPTIONAL, *_PREFIXED) or bool(_CHECK_COLUMN.fullmatch(column))
-
-
 def find_sheet(folder: Path, named: str) -> Path:
+    """The suite's sheet: the file that is `named`, or else tests.csv or tests.xlsx."""
     if named:
         return folder / named
     found = [folder / name for name in ("tests.csv", "tests.xlsx") if (folder / name).exists()]
@@ -123,6 +71,14 @@ def find_sheet(folder: Path, named: str) -> Path:
     return found[0]
 
 
+# The header
+
+
+def is_reserved(column: str) -> bool:
+    """Whether a column of this name has a meaning of its own in a sheet."""
+    return column in (*REQUIRED, *OPTIONAL, *_PREFIXED) or bool(_CHECK_COLUMN.fullmatch(column))
+
+
 def check_suffixes(table: Table) -> list[str]:
     """`""`, `"_2"` and so on, for each check that the header has a column for."""
     found = {match[1] or "" for name in table.columns if (match := _CHECK_COLUMN.fullmatch(name))}
@@ -130,6 +86,7 @@ def check_suffixes(table: Table) -> list[str]:
 
 
 def require_columns(table: Table) -> None:
+    """Raises InputError, naming each column that the header needs and lacks."""
     pairs = [n + suffix for suffix in check_suffixes(table) for n in ("expected", "assertion_type")]
     others = [name for name in table.columns if name and not is_reserved(name)]
     problems = [
@@ -140,6 +97,21 @@ def require_columns(table: Table) -> None:
     ]
     if problems:
         raise InputError(*problems)
+
+
+def misspelt_columns(table: Table, used: Collection[str]) -> Iterator[str]:
+    """A problem for each header such as `critcal`, which would silently become a note."""
+    for column in table.columns:
+        if not column or is_reserved(column) or column in used or column.startswith("note"):
+            continue
+        if column.startswith("eval_"):
+            hint = suggest(column, _PREFIXED) or " Rename it."
+            yield f"{table.name}, column {column}: the prefix eval_ is reserved.{hint}"
+        elif likely := near_miss(column) or _flag_in_other_words(table, column):
+            yield (
+                f"{table.name}, column {column}: did you mean {likely}? "
+                f"Rename it to that, or to note_{column} if it is a note."
+            )
 
 
 def near_miss(column: str) -> str:
@@ -166,27 +138,7 @@ def _flag_in_other_words(table: Table, column: str) -> str:
     return ""
 
 
-def misspelt_columns(table: Table, used: Collection[str]) -> Iterator[str]:
-    """A header such as `critcal` would otherwise become a note, and its meaning be lost."""
-    for column in table.columns:
-        if not column or is_reserved(column) or column in used or column.startswith("note"):
-            continue
-        if column.startswith("eval_"):
-            hint = suggest(column, _PREFIXED) or " Rename it."
-            yield f"{table.name}, column {column}: the prefix eval_ is reserved.{hint}"
-        elif likely := near_miss(column) or _flag_in_other_words(table, column):
-            yield (
-                f"{table.name}, column {column}: did you mean {likely}? "
-                f"Rename it to that, or to note_{column} if it is a note."
-            )
-
-
-def _number(text: str) -> float | None:
-    """A number from 0 up, as spreadsheets write it: 2.5, 2,5, 2.50E+00, 1 000,5 or 250%."""
-    if grouped := _GROUPED.fullmatch(text):
-        text = text.replace(grouped[1], "")
-    match = re.fullmatch(r"\+?((?:\d++[.,]?\d*+|[.,]\d+)(?:[eE][-+]?\d{1,3})?)\s?(%?)", text)
-    return float(match[1].replace(",", ".")) / (100 if match[2] else 1) if match else None
+# The rows
 
 
 def _unread(name: str) -> Attachment:
@@ -194,29 +146,33 @@ def _unread(name: str) -> Attachment:
 
 
 class CaseReader:
+    """Reads a table's rows as cases, collecting the sheet's `problems` and its `rules`."""
+
     def __init__(
         self, table: Table, read_check: CheckReader, read_file: FileReader = _unread
     ) -> None:
         self.table, self.read_check, self.read_file = table, read_check, read_file
-        self.suffixes = check_suffixes(table)
+        self._suffixes = check_suffixes(table)
         self.problems = list(table.problems)
-        self.first_rows: dict[str, int] = {}
-        self.unseen: list[str] = []
+        self._first_rows: dict[str, int] = {}
+        self._unseen: list[str] = []
         self.rules = Rules()
 
     def read(self) -> list[Case]:
+        """The cases, with the checks that rules add. They are valid if `problems` is empty."""
         self.problems += map(self.table.misplaced, filter(self._names_a_check, self.table.above))
         cases = [self._case(row) for row in self.table.rows]
         if APPLIES_TO in self.table.columns:
-            cases, self.rules = apply_rules(cases, self._report)
+            cases, self.rules = _apply_rules(cases, self._report)
         if not set(OF_REQUESTS).isdisjoint(self.table.columns):
-            cases = RequestColumns(self.table, self.read_file, self.problems).read(cases)
+            cases = read_request_columns(cases, self.read_file, self._report)
         if not cases and not self.problems:
             self.problems.append(f"{self.table.name} has a header and no cases. Add a row.")
-        if self.unseen:
+        if self._unseen:
             log.warning(
                 f"{self.table.name}: there is a no-break space or an invisible character in "
-                f"{listed(self.unseen)}. A reply must have it too, so retype it if it is a mistake."
+                f"{listed(self._unseen)}. A reply must have it too, so retype it if it is a "
+                "mistake."
             )
         return cases
 
@@ -256,7 +212,7 @@ class CaseReader:
 
     def _id(self, row: Row) -> str:
         name = row.cells["id"].strip()
-        first = self.first_rows.setdefault(name, row.number)
+        first = self._first_rows.setdefault(name, row.number)
         if not name:
             self._report(row.number, "id", "it is blank. Give the case a name, such as refund-07.")
         elif first != row.number:
@@ -267,7 +223,7 @@ class CaseReader:
 
     def _checks(self, row: Row, draft: bool) -> tuple[Check, ...]:
         checks = []
-        for suffix in self.suffixes:
+        for suffix in self._suffixes:
             typed = Check(
                 row.cells["assertion_type" + suffix].strip(),
                 row.cells["expected" + suffix].strip(),
@@ -277,7 +233,7 @@ class CaseReader:
                 continue
             unseen = not typed.expected.isascii() and _UNSEEN.search(typed.expected)
             if unseen and as_name(typed.kind) != "llm_rubric":
-                self.unseen.append(f"expected{suffix} of row {row.number}")
+                self._unseen.append(f"expected{suffix} of row {row.number}")
             try:
                 checks.append(self.read_check(typed))
             except BadCheck as bad:
@@ -311,7 +267,7 @@ class CaseReader:
         return 1.0
 
     def _look_for_swallowed_rows(self, row: Row, column: str) -> None:
-        """Two stray quotes are valid CSV, and silently join all the rows between them."""
+        """Reports a cell that holds whole rows, as two stray quotes make in valid CSV."""
         sep = re.escape(self.table.separator)
         row_end = rf"{sep}(?:{_USUAL_KINDS})(?:{sep}.*)?\n"
         if sep and re.search(row_end, row.cells[column]):
@@ -321,3 +277,57 @@ class CaseReader:
                 f"{quoted(row.cells[column])} runs on into the next row. Its opening quote is "
                 'stray: remove it, or write the cell as """like this".',
             )
+
+
+def _number(text: str) -> float | None:
+    """A number from 0 up, as spreadsheets write it: 2.5, 2,5, 2.50E+00, 1 000,5 or 250%."""
+    if grouped := _GROUPED.fullmatch(text):
+        text = text.replace(grouped[1], "")
+    match = re.fullmatch(r"\+?((?:\d++[.,]?\d*+|[.,]\d+)(?:[eE][-+]?\d{1,3})?)\s?(%?)", text)
+    return float(match[1].replace(",", ".")) / (100 if match[2] else 1) if match else None
+
+
+# Rules: the rows whose eval_applies_to adds their checks to other cases
+
+
+def _apply_rules(rows: Sequence[Case], report: Report) -> tuple[list[Case], Rules]:
+    """The cases with their rules' checks added, and the rules. A skipped rule is switched off."""
+    cases = [row for row in rows if not _applies_to(row)]
+    active = [row for row in rows if _applies_to(row) and not row.skip]
+    categories = {case.category for case in cases} - {""}
+    for rule in active:
+        for column, message in _rule_problems(rule, categories):
+            report(rule.row, column, message)
+    rules = Rules([_stored_rule(rule) for rule in active])
+    return [replace(c, checks=c.checks + rules.checks_for(c.category)) for c in cases], rules
+
+
+def _applies_to(row: Case) -> list[str]:
+    names = (nfc(name.strip()) for name in re.split(r"[|\n]", row.cells[APPLIES_TO]))
+    return [name for name in names if name]
+
+
+def _rule_problems(rule: Case, categories: Collection[str]) -> Iterator[tuple[str, str]]:
+    known = {"all", *(category.casefold() for category in categories)}
+    for name in _applies_to(rule):
+        if name.casefold() not in known:
+            some = f", or some of these, split by |: {listed(sorted(categories))}"
+            hint = suggest(name, [*categories, "all"]) or f" Write all{some * bool(categories)}."
+            yield APPLIES_TO, f"no case has the category {quoted(name)}.{hint}"
+    for column in ("input", *OF_REQUESTS):
+        if rule.cells.get(column, "").strip():
+            yield column, f"a rule sends nothing. Clear this cell, or {APPLIES_TO} if it is a case."
+    if any(check.kind == REVIEW and not check.expected for check in rule.checks):
+        yield "assertion_type", f"a rule needs a check, and {REVIEW} is none."
+    if rule.points != 1:
+        yield "points", "a rule earns no points: it passes or fails its cases. Clear this cell."
+
+
+def _stored_rule(rule: Case) -> StoredRule:
+    names = {name.casefold() for name in _applies_to(rule)}
+    return {
+        "id": rule.id,
+        "applies_to": [] if "all" in names else sorted(names),
+        "critical": rule.critical,
+        "checks": [[check.kind, check.expected, check.field] for check in rule.checks],
+    }

@@ -12,10 +12,10 @@ from evalsheet.errors import InputError
 
 log = logging.getLogger("evalsheet")
 
-
-# Templates: `{column}` is filled in one pass, and every other brace is left alone.
-
 _BRACES = re.compile(r"\{(\{ *[^\W\d]\w* *\})\}|\{([^{}\n]{1,200})\}")
+
+_TOOL_KEYS = {"type", "name", "description", "parameters", "input_schema", "strict"}
+_EXAMPLE = '[{"name": "add", "description": "…", "parameters": {"type": "object"}}]'
 
 
 def leak(place: str, column: str) -> str:
@@ -26,6 +26,8 @@ def leak(place: str, column: str) -> str:
 
 
 class Template:
+    """A text whose `{column}` is filled in one pass. Every other brace is left alone."""
+
     def __init__(self, text: str, columns: Collection[str], place: str) -> None:
         self.text = text
         self.columns: list[str] = []  # in order of use; one fewer than `between`
@@ -65,6 +67,7 @@ class Template:
             log.warning(f'{place}: {{{{" is sent with both braces. JSON needs no escaping here.')
 
     def require_a_column(self, place: str) -> None:
+        """Raises InputError if it uses no column, and so is the same for every case."""
         if not self.columns:
             name = self._escaped[0] if self._escaped else "input"
             raise InputError(
@@ -73,19 +76,15 @@ class Template:
             )
 
     def fill(self, cells: Mapping[str, object], encode: Callable[[object], str] = str) -> str:
+        """The text with each column's cell, passed through `encode`, in its place."""
         parts = [self.between[0]]
         for column, text in zip(self.columns, self.between[1:], strict=True):
             parts += (encode(cells[column]), text)
         return "".join(parts)
 
 
-# Reads `--tools FILE` into one neutral form: name, description, parameters and strict.
-
-_EXAMPLE = '[{"name": "add", "description": "…", "parameters": {"type": "object"}}]'
-
-
 def read_tools(path: Path) -> list[Json]:
-    """Definitions written for either provider are taken as they are."""
+    """The tools in a file written for any provider, as name, description, parameters and strict."""
     try:
         written = parse_json(read_text(path))
     except ValueError as error:
@@ -108,15 +107,7 @@ def read_tools(path: Path) -> list[Json]:
         parameters = tool.get(
             "parameters", tool.get("input_schema", {"type": "object", "properties": {}})
         )
-        unknown = tool.keys() - {
-            "type",
-            "name",
-            "description",
-            "parameters",
-            "input_schema",
-            "strict",
-        }
-        if name in tools or unknown or not isinstance(parameters, dict):
+        if name in tools or tool.keys() - _TOOL_KEYS or not isinstance(parameters, dict):
             raise InputError(f"{shown(path)}, tool {name}: define it once, and as {_EXAMPLE}.")
         description = str(tool.get("description", ""))
         tools[name] = {"name": name, "description": description, "parameters": parameters}

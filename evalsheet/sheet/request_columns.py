@@ -5,7 +5,7 @@ import os
 import posixpath
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path, PureWindowsPath
 from typing import Any, TypeVar
@@ -24,22 +24,6 @@ from evalsheet.core.records import (
 )
 from evalsheet.core.text import json_line, listed, nfc, parse_json, quoted, storable, suggest
 from evalsheet.errors import InputError
-from evalsheet.sheet.table import Table
-
-# A cell that holds JSON.
-
-
-def json_cell(cell: str, example: str) -> object:
-    """Raises ValueError, with the cause and the fix."""
-    try:
-        return parse_json(cell)
-    except ValueError as error:
-        if "“" in cell and '"' not in cell:
-            raise ValueError('it has curly quotes. JSON needs straight ones: ".') from None
-        raise ValueError(f"it is not JSON ({error}). Write it as {example}.") from None
-
-
-# The `eval_files` cell: files beside the sheet that go with a prompt.
 
 _TEXT_SUFFIXES = (
     *(".txt", ".text", ".md", ".markdown", ".rst", ".tex", ".log", ".eml", ".srt", ".vtt"),
@@ -56,46 +40,67 @@ _SIGNATURES = {
     "application/pdf": rb".{0,1019}%PDF-",
 }
 
+_SPEAKER = re.compile(
+    r"^[^\S\n]*(user|assistant)[^\S\n]*[:：][^\S\n]*", re.IGNORECASE | re.MULTILINE
+)
+_OTHER_SPEAKER = re.compile(
+    r"(?:^[ \t]*(?:bot|chatbot|agent|ai|model|assist\w*)|\bassistant) ?:",
+    re.IGNORECASE | re.MULTILINE,
+)
+_ROLES: dict[str, Any] = {"developer": "system"} | {r: r for r in ("system", "user", "assistant")}
+_EXAMPLE_HISTORY = '[{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]'
 
-def file_names(cell: str) -> list[str]:
-    """As paths with forward slashes, without the quotes that "Copy as path" adds."""
-    typed = (part.strip().strip('"') for part in re.split(r"[|\n]", cell))
-    return list(dict.fromkeys(posixpath.normpath(n.replace("\\", "/")) for n in typed if n))
+_EXAMPLE_RESULTS = '{"get_order": {"status": "sent"}, "search": {"results": ["first", "second"]}}'
+
+FileReader = Callable[[str], Attachment]  # takes a name from the cell, and raises ValueError
+Report = Callable[[int, str, str], None]  # takes a row's number, a column and the problem there
+T = TypeVar("T")
 
 
-def _content(path: Path, is_text: bool) -> bytes:
-    """Text is read as everywhere else, so a checkout with other line ends is the same file."""
+def read_request_columns(cases: list[Case], read_file: FileReader, report: Report) -> list[Case]:
+    """The cases with their files, earlier turns and tool results. A skipped row is not read."""
+    cases = [case if case.skip else _with_cells(case, read_file, report) for case in cases]
+    cases = _link_turns(cases, report)
+    for case in (case for case in cases if case.files):
+        if sum(file.size for turn in case.turns for file in turn.files) > limits.FILE_BYTES:
+            most = f"{limits.FILE_BYTES / 1e6:g} MB"
+            report(case.row, FILES, f"together they are too large: over {most}. Use fewer.")
+    return cases
+
+
+def _with_cells(case: Case, read_file: FileReader, report: Report) -> Case:
+    def read(column: str, reader: Callable[[str], T], text: str) -> T | None:
+        try:
+            return reader(text)
+        except ValueError as error:
+            report(case.row, column, str(error))
+            return None
+
+    cells = {column: case.cells.get(column, "") for column in OF_REQUESTS}
+    files = (read(FILES, read_file, name) for name in _file_names(cells[FILES]))
+    return replace(
+        case,
+        history=read(HISTORY, read_history, cells[HISTORY]) or (),
+        files=tuple(filter(None, files)),
+        tool_results=read(TOOL_RESULTS, _read_tool_results, cells[TOOL_RESULTS]),
+    )
+
+
+def _json_cell(cell: str, example: str) -> object:
+    """The JSON in a cell. Raises ValueError, with the cause and the fix."""
     try:
-        return read_text(path).encode() if is_text else path.read_bytes()
-    except OSError as error:
-        raise unreadable(path, error) from None
+        return parse_json(cell)
+    except ValueError as error:
+        if "“" in cell and '"' not in cell:
+            raise ValueError('it has curly quotes. JSON needs straight ones: ".') from None
+        raise ValueError(f"it is not JSON ({error}). Write it as {example}.") from None
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
-
-
-def _located(folder: Path, name: str) -> Path:
-    place = quoted(name)
-    path, root = Path(os.path.realpath(folder / name)), folder.resolve()
-    if PureWindowsPath(name).anchor or not path.is_relative_to(root):
-        raise ValueError(
-            f"{place} is absolute, or leads outside the suite. Copy the file into the suite's "
-            "folder, and give its path from there."
-        )
-    if any(part.startswith(".") for part in path.relative_to(root).parts):  # such as .env
-        raise ValueError(f"{place} is a hidden file, or in a hidden folder. Use a copy of it.")
-    if not os.path.isfile(path):
-        beside = os.listdir(path.parent) if os.path.isdir(path.parent) else []
-        if same := [other for other in beside if nfc(other) == path.name != other]:
-            return _located(folder, posixpath.join(posixpath.dirname(name), same[0]))
-        hint = suggest(path.name, beside) or " Give its path from the suite's folder."
-        raise ValueError(f"there is no file {place}.{hint}")
-    return path
+# eval_files: files beside the sheet that go with a prompt
 
 
 def read_attachment(folder: Path, name: str) -> Attachment:
-    """Raises ValueError, with the cause and the fix."""
+    """The file of that name in the suite. Raises ValueError, with the cause and the fix."""
     path, place = _located(folder, name), quoted(name)
     if (suffix := path.suffix.lower()) not in (*_TEXT_SUFFIXES, *_BINARY_SUFFIXES):
         raise ValueError(
@@ -122,18 +127,81 @@ def read_attachment(folder: Path, name: str) -> Attachment:
 
 
 def with_content(file: Attachment) -> Attachment:
-    """Raises InputError unless the file is still the one that the sheet was read with."""
+    """The file with its bytes. Raises InputError if it changed since the sheet was read."""
     content = _content(Path(file.path), file.is_text)
     if _digest(content) != file.digest:
         raise InputError(f"{file.name} changed during the run. Run again.")
     return replace(file, content=content)
 
 
-# The `eval_after` column: links each row to the one that it follows.
+def _file_names(cell: str) -> list[str]:
+    """The cell's paths, with forward slashes and without the quotes that "Copy as path" adds."""
+    typed = (part.strip().strip('"') for part in re.split(r"[|\n]", cell))
+    return list(dict.fromkeys(posixpath.normpath(n.replace("\\", "/")) for n in typed if n))
+
+
+def _located(folder: Path, name: str) -> Path:
+    place = quoted(name)
+    path, root = Path(os.path.realpath(folder / name)), folder.resolve()
+    if PureWindowsPath(name).anchor or not path.is_relative_to(root):
+        raise ValueError(
+            f"{place} is absolute, or leads outside the suite. Copy the file into the suite's "
+            "folder, and give its path from there."
+        )
+    if any(part.startswith(".") for part in path.relative_to(root).parts):  # such as .env
+        raise ValueError(f"{place} is a hidden file, or in a hidden folder. Use a copy of it.")
+    if not os.path.isfile(path):
+        beside = os.listdir(path.parent) if os.path.isdir(path.parent) else []
+        if same := [other for other in beside if nfc(other) == path.name != other]:
+            return _located(folder, posixpath.join(posixpath.dirname(name), same[0]))
+        hint = suggest(path.name, beside) or " Give its path from the suite's folder."
+        raise ValueError(f"there is no file {place}.{hint}")
+    return path
+
+
+def _content(path: Path, is_text: bool) -> bytes:
+    """The file's bytes. Text gets LF line ends, so that it is the same file in any checkout."""
+    try:
+        return read_text(path).encode() if is_text else path.read_bytes()
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+# eval_after: the row that a row follows
+
+
+def _link_turns(cases: Sequence[Case], report: Report) -> list[Case]:
+    """The same cases, each with the one that it follows. A skipped row may be unfinished."""
+    by_id = {case.id: case for case in cases}
+    linked = {case.row: case for case in cases if case.skip or not _after(case)}
+    for case in cases:
+        waiting: dict[int, Case] = {}
+        while case.row not in linked:
+            if case.row in waiting:
+                circle = [turn.id for turn in waiting.values()][[*waiting].index(case.row) :]
+                problem = f"{listed(circle)} form a cycle. Clear the cell of the first turn."
+                report(case.row, AFTER, problem)
+                linked[case.row] = case
+            elif (name := _after(case)) not in by_id:
+                report(case.row, AFTER, f"no row has the id {quoted(name)}.{suggest(name, by_id)}")
+                linked[case.row] = case
+            else:
+                waiting[case.row], case = case, by_id[name]
+        for turn in reversed(waiting.values()):
+            if turn.row not in linked:
+                earlier = linked[by_id[_after(turn)].row]
+                if problem := _problem(turn, earlier):
+                    report(turn.row, AFTER, problem)
+                linked[turn.row] = turn if problem else replace(turn, follows=earlier)
+    return [linked[case.row] for case in cases]
 
 
 def _after(case: Case) -> str:
-    return nfc(case.cells[AFTER].strip())
+    return nfc(case.cells.get(AFTER, "").strip())
 
 
 def _problem(case: Case, earlier: Case) -> str:
@@ -146,42 +214,23 @@ def _problem(case: Case, earlier: Case) -> str:
     return ""
 
 
-def link_turns(cases: Sequence[Case], report: Callable[[Case, str], None]) -> list[Case]:
-    """The same cases, each with the one that it follows. A skipped row may be unfinished."""
-    by_id = {case.id: case for case in cases}
-    linked = {case.row: case for case in cases if case.skip or not _after(case)}
-    for case in cases:
-        waiting: dict[int, Case] = {}
-        while case.row not in linked:
-            if case.row in waiting:
-                circle = [turn.id for turn in waiting.values()][[*waiting].index(case.row) :]
-                report(case, f"{listed(circle)} form a cycle. Clear the cell of the first turn.")
-                linked[case.row] = case
-            elif (name := _after(case)) not in by_id:
-                report(case, f"no row has the id {quoted(name)}.{suggest(name, by_id)}")
-                linked[case.row] = case
-            else:
-                waiting[case.row], case = case, by_id[name]
-        for turn in reversed(waiting.values()):
-            if turn.row not in linked:
-                earlier = linked[by_id[_after(turn)].row]
-                if problem := _problem(turn, earlier):
-                    report(turn, problem)
-                linked[turn.row] = turn if problem else replace(turn, follows=earlier)
-    return [linked[case.row] for case in cases]
+# eval_history: the turns before a case's own
 
 
-# The `eval_history` cell: the turns before a case's own.
-
-_SPEAKER = re.compile(
-    r"^[^\S\n]*(user|assistant)[^\S\n]*[:：][^\S\n]*", re.IGNORECASE | re.MULTILINE
-)
-_OTHER_SPEAKER = re.compile(
-    r"(?:^[ \t]*(?:bot|chatbot|agent|ai|model|assist\w*)|\bassistant) ?:",
-    re.IGNORECASE | re.MULTILINE,
-)
-_ROLES: dict[str, Any] = {"developer": "system"} | {r: r for r in ("system", "user", "assistant")}
-_EXAMPLE_HISTORY = '[{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]'
+def read_history(cell: str) -> tuple[Message, ...]:
+    """The turns in a cell, written as lines or JSON. Raises ValueError, with the cause and fix."""
+    if not cell.lstrip().startswith(("[", "{")):
+        turns = _from_lines(cell)
+    elif isinstance(items := _json_cell(cell, _EXAMPLE_HISTORY), list):
+        turns = [_from_json(number, item) for number, item in enumerate(items, 1)]
+    else:
+        raise ValueError(f"it must be a list of turns, as in {_EXAMPLE_HISTORY}.")
+    for number, turn in enumerate(turns, 1):
+        if not turn.text.strip():
+            raise ValueError(f"turn {number} is empty. Write what was said, or remove it.")
+        if turn.role == "system" and number > 1:
+            raise ValueError(f"turn {number} is a system message. Only the first can be one.")
+    return tuple(turns)
 
 
 def _from_lines(cell: str) -> list[Message]:
@@ -217,36 +266,14 @@ def _from_json(number: int, item: object) -> Message:
     return Message(_ROLES[str(role).lower()], storable(text))
 
 
-def read_history(cell: str) -> tuple[Message, ...]:
-    """Raises ValueError, with the cause and the fix."""
-    if not cell.lstrip().startswith(("[", "{")):
-        turns = _from_lines(cell)
-    elif isinstance(items := json_cell(cell, _EXAMPLE_HISTORY), list):
-        turns = [_from_json(number, item) for number, item in enumerate(items, 1)]
-    else:
-        raise ValueError(f"it must be a list of turns, as in {_EXAMPLE_HISTORY}.")
-    for number, turn in enumerate(turns, 1):
-        if not turn.text.strip():
-            raise ValueError(f"turn {number} is empty. Write what was said, or remove it.")
-        if turn.role == "system" and number > 1:
-            raise ValueError(f"turn {number} is a system message. Only the first can be one.")
-    return tuple(turns)
+# eval_tool_results: what each tool is said to return
 
 
-# The `eval_tool_results` cell: what each tool is said to return.
-
-_EXAMPLE_RESULTS = '{"get_order": {"status": "sent"}, "search": {"results": ["first", "second"]}}'
-
-
-def _as_text(result: object) -> str:
-    return storable(result if isinstance(result, str) else json_line(result))
-
-
-def read_tool_results(cell: str) -> dict[str, str | tuple[str, ...]] | None:
-    """Raises ValueError, with the cause and the fix."""
+def _read_tool_results(cell: str) -> dict[str, str | tuple[str, ...]] | None:
+    """Each tool's result, or its results in order. Raises ValueError, with the cause and fix."""
     if not cell.strip():
         return None
-    if not isinstance(by_tool := json_cell(cell, _EXAMPLE_RESULTS), dict):
+    if not isinstance(by_tool := _json_cell(cell, _EXAMPLE_RESULTS), dict):
         raise ValueError(f"it must give each tool's name and its result, as in {_EXAMPLE_RESULTS}.")
     found: dict[str, str | tuple[str, ...]] = {}
     for name, given in by_tool.items():
@@ -257,44 +284,5 @@ def read_tool_results(cell: str) -> dict[str, str | tuple[str, ...]] | None:
     return found
 
 
-# The columns that make a request more than one prompt.
-
-FileReader = Callable[[str], Attachment]  # takes a name from the cell, and raises ValueError
-T = TypeVar("T")
-
-
-@dataclass
-class RequestColumns:
-    table: Table
-    read_file: FileReader
-    problems: list[str]
-
-    def read(self, cases: list[Case]) -> list[Case]:
-        cases = [case if case.skip else self._with_cells(case) for case in cases]
-        if AFTER in self.table.columns:
-            cases = link_turns(cases, lambda case, message: self._report(case, AFTER, message))
-        for case in (case for case in cases if case.files):
-            if sum(file.size for turn in case.turns for file in turn.files) > limits.FILE_BYTES:
-                most = f"{limits.FILE_BYTES / 1e6:g} MB"
-                self._report(case, FILES, f"together they are too large: over {most}. Use fewer.")
-        return cases
-
-    def _report(self, case: Case, column: str, message: str) -> None:
-        self.problems.append(f"{self.table.place(case.row, column)}: {message}")
-
-    def _with_cells(self, case: Case) -> Case:
-        def read(column: str, reader: Callable[[str], T], text: str) -> T | None:
-            try:
-                return reader(text)
-            except ValueError as error:
-                self._report(case, column, str(error))
-                return None
-
-        cells = {column: case.cells.get(column, "") for column in OF_REQUESTS}
-        files = (read(FILES, self.read_file, name) for name in file_names(cells[FILES]))
-        return replace(
-            case,
-            history=read(HISTORY, read_history, cells[HISTORY]) or (),
-            files=tuple(filter(None, files)),
-            tool_results=read(TOOL_RESULTS, read_tool_results, cells[TOOL_RESULTS]),
-        )
+def _as_text(result: object) -> str:
+    return storable(result if isinstance(result, str) else json_line(result))

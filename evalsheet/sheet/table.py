@@ -36,12 +36,16 @@ _MOST_PROBLEMS = 1000  # a file of any size must not fill the memory with them
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    """A row's cells by column, and the number that a spreadsheet shows for it."""
+
     number: int
     cells: dict[str, str]
 
 
 @dataclass(frozen=True)
 class Table:
+    """A CSV file or a workbook's tab, read as text."""
+
     name: str  # for messages
     columns: Sequence[str]  # by position, as names (`assertion_type`); blank where there is none
     rows: Sequence[Row]  # without blank rows, and without protecting apostrophes
@@ -51,9 +55,11 @@ class Table:
     header_row: int
 
     def place(self, row: int, column: str) -> str:
+        """Where a cell is, for a message."""
         return f"{self.name}, row {row}, column {column}"
 
     def misplaced(self, row: Row) -> str:
+        """The message for a row of data that is above the header."""
         return (
             f"{self.name}, row {row.number} is above the header, where it would be left out as a "
             "title. Move the header to the top, and leave it out when you sort."
@@ -61,7 +67,7 @@ class Table:
 
 
 def read_table(path: Path, wanted: Collection[str], encoding: str = "utf-8") -> Table:
-    """The header is the first row that holds the most of the `wanted` column names."""
+    """The whole table. Its header is the first row with the most of the `wanted` names."""
     with open_table(path, wanted, encoding) as (table, rows):
         return replace(table, rows=list(rows))
 
@@ -90,7 +96,9 @@ def open_table(
             return
         _require_text(path, encoding)
         separator, skip_spaces = (
-            find_dialect(path, wanted, encoding) if header else csv_text.dialect(path, encoding)
+            find_dialect(path, wanted, encoding)
+            if header
+            else csv_text.headerless_dialect(path, encoding)
         )
         records = read_records(path, separator, encoding, skip_spaces, loose_quotes=foreign)
         if not header:
@@ -104,6 +112,29 @@ def open_table(
             "Save As, Edit filter settings, Unicode UTF-8), or name the encoding that it has, "
             "as in --encoding cp1252 or --encoding utf-16."
         ) from None
+
+
+def find_dialect(path: Path, wanted: Collection[str], encoding: str) -> tuple[str, bool]:
+    """The separator that gives the best header, and whether a space follows each one."""
+    with open_text(path, encoding) as file:
+        head = file.read(_HEADER_WITHIN_CHARS).removeprefix("\ufeff")
+    declared = re.match(r'"?sep=(.)', head, re.IGNORECASE)
+    csv.field_size_limit(limits.CELL_CHARS)
+    best, dialect = (0, 0), (",", False)
+    for separator in dict.fromkeys([*SEPARATORS, *(declared[1].strip('"') if declared else "")]):
+        for skip_spaces in (False, True):
+            rows = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=skip_spaces)
+            with suppress(csv.Error):  # the strict reading reports it, with its row
+                first = True
+                for cells in islice(rows, bool(declared), _HEADER_WITHIN_ROWS):
+                    named = [cell for cell in cells if cell.strip(" ,;\t")]
+                    rank = (_header_rank(named, wanted), len(named))
+                    # A row with no wanted name can be the header only if it comes first.
+                    eligible, first = rank[0] or first, first and not named
+                    if eligible and rank > best:
+                        spaced = len(named) > 1 and all(cell[0] == " " for cell in named[1:])
+                        best, dialect = rank, (separator, skip_spaces or spaced)
+    return dialect
 
 
 def _require_text(path: Path, encoding: str) -> None:
@@ -169,29 +200,6 @@ def _read_workbook(path: Path, wanted: Collection[str], foreign: bool, header: b
 
 def _header_rank(cells: Sequence[str], wanted: Collection[str]) -> int:
     return len({name for cell in cells if len(cell) < 200 and (name := as_name(cell)) in wanted})
-
-
-def find_dialect(path: Path, wanted: Collection[str], encoding: str) -> tuple[str, bool]:
-    """The separator that gives the best header, and whether a space follows each one."""
-    with open_text(path, encoding) as file:
-        head = file.read(_HEADER_WITHIN_CHARS).removeprefix("\ufeff")
-    declared = re.match(r'"?sep=(.)', head, re.IGNORECASE)
-    csv.field_size_limit(limits.CELL_CHARS)
-    best, dialect = (0, 0), (",", False)
-    for separator in dict.fromkeys([*SEPARATORS, *(declared[1].strip('"') if declared else "")]):
-        for skip_spaces in (False, True):
-            rows = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=skip_spaces)
-            with suppress(csv.Error):  # the strict reading reports it, with its row
-                first = True
-                for cells in islice(rows, bool(declared), _HEADER_WITHIN_ROWS):
-                    named = [cell for cell in cells if cell.strip(" ,;\t")]
-                    rank = (_header_rank(named, wanted), len(named))
-                    # A row with no wanted name can be the header only if it comes first.
-                    eligible, first = rank[0] or first, first and not named
-                    if eligible and rank > best:
-                        spaced = len(named) > 1 and all(cell[0] == " " for cell in named[1:])
-                        best, dialect = rank, (separator, skip_spaces or spaced)
-    return dialect
 
 
 def _wrong_separator(place: str, true: str) -> str:

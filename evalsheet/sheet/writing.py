@@ -10,6 +10,7 @@ from evalsheet.sheet.table import Table, find_dialect
 
 
 def as_field(cell: str, separator: str, *, quote: bool = False) -> str:
+    """The cell as CSV, quoted if it needs that or `quote` asks for it."""
     # Any usual separator is quoted, since spreadsheets can be set to split at several.
     if quote or separator in cell or re.search(r'[,;\t"\r\n]|\A ', cell):
         return '"' + cell.replace('"', '""') + '"'
@@ -28,50 +29,12 @@ def write_sheet(path: Path, rows: Iterable[Sequence[str]], separator: str = ",")
             file.write(separator.join(as_field(as_text(text), separator) for text in row) + "\n")
 
 
-def _patterns(separator: str, skip_spaces: bool) -> tuple[re.Pattern[str], re.Pattern[str]]:
-    """A field and a record. The csv module cannot tell where a cell starts and ends."""
-    sep, spaces = re.escape(separator), " *+" if skip_spaces else ""
-    field = re.compile(rf'{spaces}("(?:[^"]++|"")*+"|[^{sep}\r\n]*+)')
-    cell = field.pattern.replace("(", "(?:", 1)
-    return field, re.compile(rf"({cell}(?:{sep}{cell})*+)(\r\n|\r|\n|\Z)")
-
-
 def raw_records(
     text: str, separator: str, skip_spaces: bool
 ) -> Iterator[tuple[str, str, list[str]]]:
     """Each row as it is saved: its text, its line end, and its fields with their quotes."""
-    field, record = _patterns(separator, skip_spaces)
-    for row in record.finditer(text, text.startswith("\ufeff")):
-        fields, start = [], 0
-        while start <= len(row[1]) and (match := field.match(row[1], start)):
-            fields.append(match[1])
-            start = match.end() + 1
-        if row[0]:
-            yield row[1], row[2], fields
-
-
-def _changed(
-    text: str, separator: str, skip_spaces: bool, changes: Mapping[int, Mapping[int, str]]
-) -> Iterator[str]:
-    """The pieces of the new file."""
-    field, record = _patterns(separator, skip_spaces)
-    copied = 0
-    for number, row in enumerate(record.finditer(text, text.startswith("\ufeff")), 1):
-        start, end = row.span(1)
-        cells = changes.get(number, {})
-        for position in range(max(cells, default=-1) + 1):
-            if start > end:  # the row was saved without its last, empty cells
-                yield text[copied:end] + separator + as_field(cells.get(position, ""), separator)
-                copied = end
-                continue
-            match = field.match(text, start)
-            assert match  # a field may be empty, so one starts anywhere
-            if position in cells:
-                yield text[copied : match.start(1)]
-                yield as_field(cells[position], separator, quote=match[1].startswith('"'))
-                copied = match.end()
-            start = match.end() + 1
-    yield text[copied:]
+    for row, fields in _located(text, separator, skip_spaces):
+        yield row[1], row[2], [field[1] for field in fields]
 
 
 def edited_text(
@@ -109,8 +72,10 @@ def edited_text(
 def set_cells(
     path: Path, table: Table, encoding: str, values: Mapping[tuple[int, str], str]
 ) -> str:
-    """Puts each value, protected, at its row and column. Gives the file's encoding afterwards,
-    which is UTF-8 if the old one cannot hold the values."""
+    """Puts each value, protected, at its row and column, and gives the file's encoding.
+
+    That becomes UTF-8 if the old one cannot hold the values.
+    """
     new = edited_text(path, table, encoding, {at: protect(text) for at, text in values.items()})
     try:
         new.encode(encoding)
@@ -118,3 +83,41 @@ def set_cells(
         new, encoding = "\ufeff" + new, "utf-8"
     write_bytes(path, new.encode(encoding))
     return encoding
+
+
+def _located(
+    text: str, separator: str, skip_spaces: bool
+) -> Iterator[tuple[re.Match[str], Iterator[re.Match[str]]]]:
+    """Where each row and each of its fields is in the text, which the csv module cannot tell."""
+    sep, spaces = re.escape(separator), " *+" if skip_spaces else ""
+    saved = rf'"(?:[^"]++|"")*+"|[^{sep}\r\n]*+'
+    field, cell = re.compile(f"{spaces}({saved})"), f"{spaces}(?:{saved})"
+    record = re.compile(rf"({cell}(?:{sep}{cell})*+)(\r\n|\r|\n|\Z)")
+
+    def fields(start: int, end: int) -> Iterator[re.Match[str]]:
+        while start <= end and (match := field.match(text, start, end)):
+            yield match
+            start = match.end() + 1
+
+    for row in record.finditer(text, text.startswith("\ufeff")):
+        if row[0]:
+            yield row, fields(*row.span(1))
+
+
+def _changed(
+    text: str, separator: str, skip_spaces: bool, changes: Mapping[int, Mapping[int, str]]
+) -> Iterator[str]:
+    """The pieces of the file with its `changes`, which are by row and then by position."""
+    copied = 0
+    for number, (row, fields) in enumerate(_located(text, separator, skip_spaces), 1):
+        cells = changes.get(number, {})
+        for position in range(max(cells, default=-1) + 1):
+            if (field := next(fields, None)) is None:  # saved without its last, empty cells
+                yield text[copied : row.end(1)] + separator
+                yield as_field(cells.get(position, ""), separator)
+                copied = row.end(1)
+            elif position in cells:
+                yield text[copied : field.start(1)]
+                yield as_field(cells[position], separator, quote=field[1].startswith('"'))
+                copied = field.end()
+    yield text[copied:]
