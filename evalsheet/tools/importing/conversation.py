@@ -11,38 +11,36 @@ from typing import Any
 
 from evalsheet.core.text import Written, as_name, digest, json_line, nfc, storable
 
-# Paths into a record, such as `answers.0.text` or `messages[-1].content`.
-
 key_name = lru_cache(maxsize=4096)(as_name)  # a log repeats its keys on every line
 _INDEX = re.compile(r"-?[0-9]{1,9}")
 _JSON_START = re.compile(r"""\s*+(?:\[\s*+[\[{"']|\{\s*+["']|\[-?[0-9])""")
 
+_ROLES = {
+    **dict.fromkeys(("user", "human", "customer"), "user"),
+    **dict.fromkeys(("assistant", "ai", "gpt", "bot", "model", "agent"), "assistant"),
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("tool", "function", "function_call", "observation", "ipython"), "tool"),
+}
+_ROLE_KEYS = ("role", "from", "speaker", "type")
+_CONTENT_KEYS = ("content", "value", "text", "parts", "tool_calls", "function_call")
+_TEXT_BLOCK = re.compile(r"(?:input_|output_)?text|refusal")
+_THINKING_BLOCK = re.compile(r"(?:redacted_)?thinking|reasoning")
+_TOOL_BLOCK = re.compile(r"\w*(?:tool_use|tool_result|_call(?:_output)?)|function(?:Call|Response)")
+# Bare strings are turns only under one of these names. Any other list of them is just data.
+_LIST_OF_TURNS = re.compile(r"(?:\w+_)?(?:turns|messages|conversations?|dialog(?:ue)?|chat)")
+_OPENING = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content|from)["']\s*:""")
+_LABELLED = re.compile(r"\s*(\w+): ?(.*)", re.DOTALL)
+
+Turn = tuple[str, str]  # role and text
+
+
+# Paths into a record, such as `answers.0.text` or `messages[-1].content`
+
 
 @lru_cache(maxsize=256)
 def steps(path: str) -> tuple[str, ...]:
+    """The keys and indexes that a path is made of."""
     return tuple(re.sub(r"\[(-?\d+)\]", r".\1", path).removeprefix(".").split("."))
-
-
-def unpacked(value: Any) -> Any:
-    """The list or object in a cell, as JSON or pandas writes it. Any other value is unchanged."""
-    if isinstance(value, str) and _JSON_START.match(value):
-        with suppress(ValueError, RecursionError):
-            return json.loads(value, parse_float=Written)
-        unreadable = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
-        with suppress(*unreadable), warnings.catch_warnings(action="ignore"):
-            # Python would join NumPy's ['a' 'b'] into one string.
-            if "{" in value[:10] or not re.search(r"""["']\s+["']""", value):
-                return json.loads(json.dumps(ast.literal_eval(value.strip())))
-    return value
-
-
-def _key(value: Any, step: str) -> Any:
-    """The key or index that the step names, or None."""
-    if isinstance(value, dict):
-        return step if step in value else next((k for k in value if key_name(k) == step), None)
-    if isinstance(value, list) and _INDEX.fullmatch(step) and -len(value) <= int(step) < len(value):
-        return int(step)
-    return None
 
 
 def find(value: Any, path: str) -> list[Any]:
@@ -70,29 +68,35 @@ def without(value: Any, route: tuple[str, ...]) -> Any:
     return copy
 
 
-# A logged list of messages or turns, as the history, the last question and the logged reply.
+def unpacked(value: Any) -> Any:
+    """The list or object in a cell, as JSON or pandas writes it. Any other value is unchanged."""
+    if isinstance(value, str) and _JSON_START.match(value):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value, parse_float=Written)
+        unreadable = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
+        with suppress(*unreadable), warnings.catch_warnings(action="ignore"):
+            # Python would join NumPy's ['a' 'b'] into one string.
+            if "{" in value[:10] or not re.search(r"""["']\s+["']""", value):
+                return json.loads(json.dumps(ast.literal_eval(value.strip())))
+    return value
 
-_ROLES = {
-    **dict.fromkeys(("user", "human", "customer"), "user"),
-    **dict.fromkeys(("assistant", "ai", "gpt", "bot", "model", "agent"), "assistant"),
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("tool", "function", "function_call", "observation", "ipython"), "tool"),
-}
-_ROLE_KEYS = ("role", "from", "speaker", "type")
-_CONTENT_KEYS = ("content", "value", "text", "parts", "tool_calls", "function_call")
-_TEXT_BLOCK = re.compile(r"(?:input_|output_)?text|refusal")
-_THINKING_BLOCK = re.compile(r"(?:redacted_)?thinking|reasoning")
-_TOOL_BLOCK = re.compile(r"\w*(?:tool_use|tool_result|_call(?:_output)?)|function(?:Call|Response)")
-# Bare strings are turns only under one of these names. Any other list of them is just data.
-_LIST_OF_TURNS = re.compile(r"(?:\w+_)?(?:turns|messages|conversations?|dialog(?:ue)?|chat)")
-_OPENING = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content|from)["']\s*:""")
-_LABELLED = re.compile(r"\s*(\w+): ?(.*)", re.DOTALL)
 
-Turn = tuple[str, str]  # role and text
+def _key(value: Any, step: str) -> Any:
+    """The key or index that the step names, or None."""
+    if isinstance(value, dict):
+        return step if step in value else next((k for k in value if key_name(k) == step), None)
+    if isinstance(value, list) and _INDEX.fullmatch(step) and -len(value) <= int(step) < len(value):
+        return int(step)
+    return None
+
+
+# Messages
 
 
 @dataclass(frozen=True)
 class Conversation:
+    """A logged list of messages, as the history, the last question and the reply to it."""
+
     history: tuple[Turn, ...]
     input: str  # the user's last message; blank if there is none, or it has no text
     reply: str  # the assistant's last text after that
@@ -103,110 +107,8 @@ class Conversation:
     roles_assumed: bool
 
 
-def _role(message: dict[str, Any]) -> str:
-    for key in _ROLE_KEYS:
-        if isinstance(name := message.get(key), str):
-            return _ROLES.get(name.strip().lower(), "")
-    return ""
-
-
-def is_message(value: Any) -> bool:
-    if not isinstance(value, dict) or not _role(value):
-        return False
-    return not value.keys().isdisjoint(_CONTENT_KEYS)
-
-
-def is_broken(text: str) -> bool:
-    """Whether the text starts as a list of messages, and is not one. Exports cut long cells."""
-    return bool(_OPENING.match(text)) and unpacked(text) is text
-
-
-def is_reply(value: Any) -> bool:
-    return is_message(value) and _role(value) == "assistant"
-
-
-def _block(block: Any) -> Turn:
-    """What a piece of content is (text, tool, thinking or attachment), and its text or digest."""
-    if isinstance(block, str):
-        return "text", block
-    if not isinstance(block, dict):
-        return "text", "" if block is None else json_line(block)
-    kind = str(block.get("type") or next(iter(block), ""))
-    text = block.get("text", block.get("refusal"))
-    if _TEXT_BLOCK.fullmatch(kind) and isinstance(text, str):
-        return "text", text
-    if _THINKING_BLOCK.fullmatch(kind):
-        return "thinking", ""
-    return ("tool", "") if _TOOL_BLOCK.fullmatch(kind) else ("attachment", digest(block))
-
-
-def _blocks(content: Any) -> list[Turn]:
-    return [_block(block) for block in (content if isinstance(content, list) else [content])]
-
-
-def _text(blocks: list[Turn]) -> str:
-    texts = (text for kind, text in blocks if kind == "text" and text.strip())
-    return nfc(storable("\n\n".join(texts))).strip()
-
-
-def _content(message: dict[str, Any]) -> list[Turn]:
-    content = next((message[key] for key in _CONTENT_KEYS[:4] if key in message), None)
-    called = message.get("tool_calls") or message.get("function_call")
-    return _blocks(content) + [("tool", "")] * bool(called)
-
-
-def text_of(value: Any) -> str | None:
-    """The text of one message, or of a list of content blocks. None for any other value."""
-    blocks = []
-    if is_message(value):
-        blocks = _content(value)
-    elif isinstance(value, list) and all(isinstance(b, dict) and "type" in b for b in value):
-        blocks = _blocks(value)
-    return None if any(kind == "attachment" for kind, _ in blocks) else _text(blocks) or None
-
-
-def _messages(item: Any, named_as_turns: bool) -> list[tuple[str, list[Turn]]]:
-    """The messages that one item of the list stands for; none if it is not a turn."""
-    if is_message(item):
-        return [(_role(item), _content(item))]
-    if isinstance(item, dict) and "type" in item:  # the Responses API lists these beside messages
-        kind, _ = block = _block(item)
-        return [("assistant", [block])] if kind in ("tool", "thinking") else []
-    if isinstance(item, dict):  # {"user": …, "assistant": …}
-        said = {_ROLES[key.lower()]: text for key, text in item.items() if key.lower() in _ROLES}
-        is_turn = named_as_turns or {"user", "assistant"} <= said.keys()
-        order = ("system", "user", "tool", "assistant") if is_turn else ()
-        return [(role, _blocks(said[role])) for role in order if role in said]
-    if named_as_turns and isinstance(item, str):
-        label = _LABELLED.fullmatch(item)
-        role = _ROLES.get(label[1].lower(), "") if label else ""
-        return [(role, _blocks(label[2] if label and role else item))]
-    if named_as_turns and isinstance(item, list) and len(item) == 2:
-        if isinstance(item[0], str) and item[0] in _ROLES:  # ["user", "Hello"]
-            return [(_ROLES[item[0]], _blocks(item[1]))]
-        return [("user", _blocks(item[0])), ("assistant", _blocks(item[1]))]
-    return []
-
-
-def _listed_messages(value: Any, path: str) -> list[tuple[str, list[Turn]]]:
-    value, system = unpacked(value), None
-    if isinstance(value, dict) and isinstance(value.get("messages"), list):  # a whole request
-        value, system, path = value["messages"], value.get("system"), "messages"
-    elif is_message(value) and "role" in value:
-        value = [value]
-    if not isinstance(value, list):
-        return []
-    named_as_turns = bool(_LIST_OF_TURNS.fullmatch(steps(path)[-1]))
-    messages = [_messages(item, named_as_turns) for item in value]
-    if any(map(is_message, value)):  # as raw JSON, the list would show the model the reply
-        messages = [some or [("unknown", [])] for some in messages]
-    if not all(messages) or not (messages or named_as_turns):
-        return []
-    return [("system", _blocks(system)), *(message for some in messages for message in some)]
-
-
 def read_conversation(value: Any, path: str) -> Conversation | None:
-    """None if the value, found at that path, is not a list of messages or turns."""
+    """The conversation in a value found at that path, or None if it is no list of messages."""
     if not (messages := _listed_messages(value, path)):
         return None
     turns: list[Turn] = []
@@ -238,7 +140,111 @@ def read_conversation(value: Any, path: str) -> Conversation | None:
 
 
 def history_cell(history: tuple[Turn, ...]) -> str:
-    """Lines that start with `User:` or `Assistant:`, or JSON if those would read back otherwise."""
+    """The turns as `User:` and `Assistant:` lines, or as JSON if those would read back wrong."""
     if any(re.search(r"(?im)^\s*(?:user|assistant|system)\s*:", text) for _, text in history):
         return json_line([{"role": role, "content": text} for role, text in history])
     return "\n".join(f"{role.title()}: {text}" for role, text in history)
+
+
+def is_message(value: Any) -> bool:
+    """Whether the value is a message, with a role that we know and some content."""
+    if not isinstance(value, dict) or not _role(value):
+        return False
+    return not value.keys().isdisjoint(_CONTENT_KEYS)
+
+
+def is_reply(value: Any) -> bool:
+    """Whether the value is a message from the assistant."""
+    return is_message(value) and _role(value) == "assistant"
+
+
+def is_broken(text: str) -> bool:
+    """Whether the text starts as a list of messages, and is not one. Exports cut long cells."""
+    return bool(_OPENING.match(text)) and unpacked(text) is text
+
+
+def text_of(value: Any) -> str | None:
+    """The text of one message, or of a list of content blocks. None for any other value."""
+    blocks = []
+    if is_message(value):
+        blocks = _content(value)
+    elif isinstance(value, list) and all(isinstance(b, dict) and "type" in b for b in value):
+        blocks = _blocks(value)
+    return None if any(kind == "attachment" for kind, _ in blocks) else _text(blocks) or None
+
+
+def _listed_messages(value: Any, path: str) -> list[tuple[str, list[Turn]]]:
+    value, system = unpacked(value), None
+    if isinstance(value, dict) and isinstance(value.get("messages"), list):  # a whole request
+        value, system, path = value["messages"], value.get("system"), "messages"
+    elif is_message(value) and "role" in value:
+        value = [value]
+    if not isinstance(value, list):
+        return []
+    named_as_turns = bool(_LIST_OF_TURNS.fullmatch(steps(path)[-1]))
+    messages = [_messages(item, named_as_turns) for item in value]
+    if any(map(is_message, value)):  # as raw JSON, the list would show the model the reply
+        messages = [some or [("unknown", [])] for some in messages]
+    if not all(messages) or not (messages or named_as_turns):
+        return []
+    return [("system", _blocks(system)), *(message for some in messages for message in some)]
+
+
+def _messages(item: Any, named_as_turns: bool) -> list[tuple[str, list[Turn]]]:
+    """The messages that one item of the list stands for; none if it is not a turn."""
+    if is_message(item):
+        return [(_role(item), _content(item))]
+    if isinstance(item, dict) and "type" in item:  # the Responses API lists these beside messages
+        kind, _ = block = _block(item)
+        return [("assistant", [block])] if kind in ("tool", "thinking") else []
+    if isinstance(item, dict):  # {"user": …, "assistant": …}
+        said = {_ROLES[key.lower()]: text for key, text in item.items() if key.lower() in _ROLES}
+        is_turn = named_as_turns or {"user", "assistant"} <= said.keys()
+        order = ("system", "user", "tool", "assistant") if is_turn else ()
+        return [(role, _blocks(said[role])) for role in order if role in said]
+    if named_as_turns and isinstance(item, str):
+        label = _LABELLED.fullmatch(item)
+        role = _ROLES.get(label[1].lower(), "") if label else ""
+        return [(role, _blocks(label[2] if label and role else item))]
+    if named_as_turns and isinstance(item, list) and len(item) == 2:
+        if isinstance(item[0], str) and item[0] in _ROLES:  # ["user", "Hello"]
+            return [(_ROLES[item[0]], _blocks(item[1]))]
+        return [("user", _blocks(item[0])), ("assistant", _blocks(item[1]))]
+    return []
+
+
+def _role(message: dict[str, Any]) -> str:
+    for key in _ROLE_KEYS:
+        if isinstance(name := message.get(key), str):
+            return _ROLES.get(name.strip().lower(), "")
+    return ""
+
+
+def _content(message: dict[str, Any]) -> list[Turn]:
+    content = next((message[key] for key in _CONTENT_KEYS[:4] if key in message), None)
+    called = message.get("tool_calls") or message.get("function_call")
+    return _blocks(content) + [("tool", "")] * bool(called)
+
+
+def _blocks(content: Any) -> list[Turn]:
+    return [_block(block) for block in (content if isinstance(content, list) else [content])]
+
+
+def _block(block: Any) -> Turn:
+    """What a piece of content is (text, tool, thinking or attachment), and its text or digest."""
+    if isinstance(block, str):
+        return "text", block
+    if not isinstance(block, dict):
+        return "text", "" if block is None else json_line(block)
+    kind = str(block.get("type") or next(iter(block), ""))
+    text = block.get("text", block.get("refusal"))
+    if _TEXT_BLOCK.fullmatch(kind) and isinstance(text, str):
+        return "text", text
+    if _THINKING_BLOCK.fullmatch(kind):
+        return "thinking", ""
+    return ("tool", "") if _TOOL_BLOCK.fullmatch(kind) else ("attachment", digest(block))
+
+
+def _text(blocks: list[Turn]) -> str:
+    texts = (text for kind, text in blocks if kind == "text" and text.strip())
+    return nfc(storable("\n\n".join(texts))).strip()

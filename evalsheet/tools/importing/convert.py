@@ -32,15 +32,16 @@ from evalsheet.tools.importing.sources import Record, Source
 
 log = logging.getLogger("evalsheet")
 
-
-# A data set's right answer, or its list of right answers, as checks.
-
 _STRING = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
 # A list in a table's cell, as JSON, Python or NumPy writes it.
 _WRITTEN_LIST = re.compile(rf"\[\s*+(?:{_STRING}[\s,]*+)*+\]|\[[-\d.]++(?:, [-\d.]++)++\]")
 _PLURAL = re.compile(r"answers|aliases|references|targets")
 _WHOLE = {"exact_match": "(?i)", "exact_match_cased": ""}  # with the flags of an equal regex
 _WITH_ITEMS = re.compile(r"(not_)?contains(_any|_all)?(_cased)?")
+
+# The columns of promptfoo that are mere notes. Its other settings change its results.
+_ONLY_NOTES = ("__description", "__metadata", INDEX)
+_OUR_NOTES = ("note_not_imported", "note_system", "note_logged_reply")
 
 
 @dataclass(frozen=True)
@@ -52,68 +53,10 @@ class Checks:
     take_json: Collection[str]  # those whose `expected` may be a JSON list or object
 
 
-def _strings(text: str, is_nested: bool) -> list[str] | None:
-    """The different answers in a list of texts or of one number. None for any other JSON."""
-    items = unpacked(text)
-    if not is_nested and isinstance(items, str):  # NumPy puts no commas between them
-        items = unpacked(f"[{','.join(re.findall(_STRING, text))}]")
-    if not isinstance(items, list) or any(isinstance(item, list | dict) for item in items):
-        return None
-    answers = [*dict.fromkeys(filter(None, (lf(as_text(item)).strip() for item in items)))]
-    return answers if len(answers) == 1 or all(isinstance(item, str) for item in items) else None
-
-
-def _any_of(kind: str, answers: list[str]) -> list[Check]:
-    if len(answers) == 1 and not re.search("_any|_all", kind):
-        return [Check(kind, answers[0])]
-    if kind in {f"not_{name}" for name in (*_WHOLE, "regex", "label")}:
-        return [Check(kind, answer) for answer in answers]
-    if kind in _WHOLE:
-        return [Check("regex", f"{_WHOLE[kind]}^(?:{'|'.join(map(literal, answers))})$")]
-    if parts := _WITH_ITEMS.fullmatch(kind):
-        if any(answer.endswith("\\") for answer in answers[:-1]):
-            raise CannotCarry("an answer ends in a backslash, which would join it to the next")
-        no, quantity, cased = parts.groups("")
-        items = "|".join(answer.replace("|", "\\|") for answer in answers)
-        return [Check(f"{no}contains{quantity or '_any'}{cased}", items)]
-    # Joined, one pattern's flags would reach the others, and its groups be numbered anew.
-    if kind == "regex" and not any(re.search(r"\(\?[a-zA-Z]+\)|\\[1-9g]", a) for a in answers):
-        return [Check(kind, "|".join(f"(?:{answer})" for answer in answers))]
-    raise CannotCarry(f"it is a list, and {kind} takes one value; use exact_match or contains")
-
-
-def answer_checks(
-    record: Record, column: str, checks: Checks, note: Callable[[str], None]
-) -> list[Check]:
-    """Raises CannotCarry for JSON whose brackets and quotes would be matched as text."""
-    text, is_nested = lf(record.cells[column]).strip(), column in record.nested
-    kind = as_name(record.cells.get("assertion_type", "")) or checks.default or "exact_match"
-    takes_json = not {kind, kind.removeprefix("not_")}.isdisjoint(checks.take_json)
-    if takes_json or not (is_nested or _WRITTEN_LIST.fullmatch(text)):
-        return [Check(kind, text)]
-    if reply := text_of(unpacked(text)):
-        return [Check(kind, reply)]
-    if not is_nested and kind.startswith("exact_match") and not _PLURAL.search(column):
-        note("the answer is a list, and the reply must equal all of its text")
-        return [Check(kind, text)]
-    if not (answers := _strings(text, is_nested)):
-        raise CannotCarry(f"it is JSON; name one part ({column}.0) or --assertion-type json")
-    made = _any_of(kind, answers)
-    if len(made) < len(answers) and not re.search("^not_|_any|_all", kind):
-        note(
-            "any one answer of the list passes; if the reply must be the whole list, use "
-            "--assertion-type json"
-        )
-    return made
-
-
-# promptfoo's other settings change its results.
-_ONLY_NOTES = ("__description", "__metadata", INDEX)
-_OUR_NOTES = ("note_not_imported", "note_system", "note_logged_reply")
-
-
 @dataclass(frozen=True)
 class Loss:
+    """A value of the source that did not carry over, and why."""
+
     place: str
     column: str
     value: str
@@ -122,6 +65,22 @@ class Loss:
     def __str__(self) -> str:
         value = f" {quoted(self.value, 50)}:" if self.value else ""
         return f"{self.place}, column {self.column}:{value} {self.why}"
+
+
+@dataclass(frozen=True)
+class Converted:
+    """The rows of the new sheet, and what was skipped, renamed or lost on the way."""
+
+    rows: list[list[str]]  # the header first
+    skipped: int
+    to_review: int
+    renamed: dict[str, str]
+    lost: list[Loss]
+
+    @property
+    def cases(self) -> int:
+        """How many rows there are below the header."""
+        return len(self.rows) - 1
 
 
 @dataclass
@@ -133,16 +92,63 @@ class _Draft:
     skip: str = ""
 
     def lose(self, column: str, why: str) -> None:
+        """Notes that the record's cell in this column does not carry over."""
         self.lost.append(Loss(self.record.place, column, self.record.cells[column], why))
 
 
-@dataclass(frozen=True)
-class Converted:
-    rows: list[list[str]]  # the header first
-    skipped: int
-    to_review: int
-    renamed: dict[str, str]
-    lost: list[Loss]
+def convert(source: Source, given: Mapping, checks: Checks) -> Converted:
+    """The sheet for a source. A column that is not `given` is chosen by its name or length."""
+    if not source.tally.read:
+        raise InputError(f"{source.name} has no cases to import.")
+    assertions = [column for column in source.columns if column.startswith("__expected")]
+    mapping = _completed(source, given, assertions)
+    if not source.records:
+        raise InputError(f"{source.name}: no record has a user's text in {mapping.input}.")
+    checked = bool(mapping.expected or assertions)
+    if not checked and checks.default not in ("", REVIEW):
+        raise InputError(
+            "Name the column of right answers with --expected COLUMN, or leave out "
+            f"--assertion-type. It has: {listed(source.columns)}."
+        )
+    _warn_of_columns(source, given, mapping, checked)
+    is_log = any(record.conversation for record in source.records)
+    only_variables = source.is_table and not (checked or given.input or is_log)
+    is_promptfoo = bool(assertions) or only_variables
+    mapped = {*vars(mapping).values(), *assertions, "assertion_type" if mapping.expected else ""}
+    ours = _OUR_NOTES if is_log else _OUR_NOTES[:1]
+    kept = kept_names([column for column in source.columns if column not in mapped], ours)
+    drafts = [_draft(r, mapping, assertions, checks, is_promptfoo) for r in source.records]
+    _warn_of_notes(source, drafts)
+
+    most = max(len(draft.checks) for draft in drafts)
+    rows = []
+    for name, draft in zip(_ids(source, mapping, assertions, is_promptfoo), drafts, strict=True):
+        cells = draft.record.cells
+        row = {"id": name, "input": cells[mapping.input], "expected": "", "assertion_type": ""}
+        row["category"] = cells[mapping.category] if mapping.category else ""
+        for number in range(most):
+            check = draft.checks[number] if number < len(draft.checks) else Check("", "")
+            suffix = f"_{number + 1}" if number else ""
+            row |= {"expected" + suffix: check.expected, "assertion_type" + suffix: check.kind}
+        said = draft.record.conversation
+        row["eval_history"] = history_cell(said.history) if said else ""
+        if is_log:
+            row["note_logged_reply"] = said.reply if said else ""
+            row["note_system"] = said.system if said else ""
+        row |= {new: cells[old] for old, new in kept.items()}
+        row["skip"] = draft.skip
+        row["note_not_imported"] = "\n".join(loss.value for loss in draft.lost if loss.value)
+        rows.append(row)
+    unneeded = {c for c in ("eval_history", "skip", *ours) if not any(row[c] for row in rows)}
+    header = [column for column in rows[0] if column not in unneeded]
+    renamed = {old: new for new, old in vars(mapping).items() if old} | kept
+    return Converted(
+        [header, *([lf(row[column]) for column in header] for row in rows)],
+        sum(bool(draft.skip) for draft in drafts),
+        0 if checked else sum(not draft.skip for draft in drafts),
+        {old: new for old, new in renamed.items() if old != new},
+        [*_unused_settings(source, kept), *(loss for draft in drafts for loss in draft.lost)],
+    )
 
 
 def _completed(source: Source, given: Mapping, assertions: Sequence[str]) -> Mapping:
@@ -172,21 +178,6 @@ def _completed(source: Source, given: Mapping, assertions: Sequence[str]) -> Map
     return mapping
 
 
-def _note_conversation(draft: _Draft, conversation: Conversation, column: str) -> None:
-    if conversation.attachments:
-        why = "its images or files are left out; save them in the suite and name them in eval_files"
-        draft.lost.append(Loss(draft.record.place, column, "", why))
-        draft.skip = "its images or files were not imported"
-    if conversation.used_tools:
-        draft.notes.append("tool calls and their results are left out")
-    if conversation.has_unknown:
-        draft.notes.append("a message with no content or an unknown role is left out")
-    if conversation.system:
-        draft.notes.append("the system prompt is kept in note_system; only --system sends one")
-    if conversation.roles_assumed:
-        draft.notes.append("the turns name no speaker, so all are taken as the user's")
-
-
 def _draft(
     record: Record, mapping: Mapping, assertions: Sequence[str], checks: Checks, is_promptfoo: bool
 ) -> _Draft:
@@ -198,7 +189,7 @@ def _draft(
             if column in assertions:
                 typed = checks_of(text, cells, draft.notes.append)
             else:
-                typed = answer_checks(record, column, checks, draft.notes.append)
+                typed = _answer_checks(record, column, checks, draft.notes.append)
             draft.checks += [checks.read(check) for check in typed]
         except (CannotCarry, BadCheck) as error:
             draft.lose(column, str(error).rstrip("."))
@@ -223,6 +214,21 @@ def _draft(
     if record.conversation:
         _note_conversation(draft, record.conversation, mapping.input)
     return draft
+
+
+def _note_conversation(draft: _Draft, conversation: Conversation, column: str) -> None:
+    if conversation.attachments:
+        why = "its images or files are left out; save them in the suite and name them in eval_files"
+        draft.lost.append(Loss(draft.record.place, column, "", why))
+        draft.skip = "its images or files were not imported"
+    if conversation.used_tools:
+        draft.notes.append("tool calls and their results are left out")
+    if conversation.has_unknown:
+        draft.notes.append("a message with no content or an unknown role is left out")
+    if conversation.system:
+        draft.notes.append("the system prompt is kept in note_system; only --system sends one")
+    if conversation.roles_assumed:
+        draft.notes.append("the turns name no speaker, so all are taken as the user's")
 
 
 def _ids(
@@ -289,55 +295,59 @@ def _warn_of_columns(source: Source, given: Mapping, mapping: Mapping, checked: 
         )
 
 
-def convert(source: Source, given: Mapping, checks: Checks) -> Converted:
-    if not source.tally.read:
-        raise InputError(f"{source.name} has no cases to import.")
-    assertions = [column for column in source.columns if column.startswith("__expected")]
-    mapping = _completed(source, given, assertions)
-    if not source.records:
-        raise InputError(f"{source.name}: no record has a user's text in {mapping.input}.")
-    checked = bool(mapping.expected or assertions)
-    if not checked and checks.default not in ("", REVIEW):
-        raise InputError(
-            "Name the column of right answers with --expected COLUMN, or leave out "
-            f"--assertion-type. It has: {listed(source.columns)}."
-        )
-    _warn_of_columns(source, given, mapping, checked)
-    is_log = any(record.conversation for record in source.records)
-    only_variables = source.is_table and not (checked or given.input or is_log)
-    is_promptfoo = bool(assertions) or only_variables
-    mapped = {*vars(mapping).values(), *assertions, "assertion_type" if mapping.expected else ""}
-    ours = _OUR_NOTES if is_log else _OUR_NOTES[:1]
-    kept = kept_names([column for column in source.columns if column not in mapped], ours)
-    drafts = [_draft(r, mapping, assertions, checks, is_promptfoo) for r in source.records]
-    _warn_of_notes(source, drafts)
+# A data set's right answer, or its list of right answers, as checks
 
-    most = max(len(draft.checks) for draft in drafts)
-    rows = []
-    for name, draft in zip(_ids(source, mapping, assertions, is_promptfoo), drafts, strict=True):
-        cells = draft.record.cells
-        row = {"id": name, "input": cells[mapping.input], "expected": "", "assertion_type": ""}
-        row["category"] = cells[mapping.category] if mapping.category else ""
-        for number in range(most):
-            check = draft.checks[number] if number < len(draft.checks) else Check("", "")
-            suffix = f"_{number + 1}" if number else ""
-            row |= {"expected" + suffix: check.expected, "assertion_type" + suffix: check.kind}
-        said = draft.record.conversation
-        row["eval_history"] = history_cell(said.history) if said else ""
-        if is_log:
-            row["note_logged_reply"] = said.reply if said else ""
-            row["note_system"] = said.system if said else ""
-        row |= {new: cells[old] for old, new in kept.items()}
-        row["skip"] = draft.skip
-        row["note_not_imported"] = "\n".join(loss.value for loss in draft.lost if loss.value)
-        rows.append(row)
-    unneeded = {c for c in ("eval_history", "skip", *ours) if not any(row[c] for row in rows)}
-    header = [column for column in rows[0] if column not in unneeded]
-    renamed = {old: new for new, old in vars(mapping).items() if old} | kept
-    return Converted(
-        [header, *([lf(row[column]) for column in header] for row in rows)],
-        sum(bool(draft.skip) for draft in drafts),
-        0 if checked else sum(not draft.skip for draft in drafts),
-        {old: new for old, new in renamed.items() if old != new},
-        [*_unused_settings(source, kept), *(loss for draft in drafts for loss in draft.lost)],
-    )
+
+def _answer_checks(
+    record: Record, column: str, checks: Checks, note: Callable[[str], None]
+) -> list[Check]:
+    """The checks for an answer. Raises CannotCarry for JSON that would be matched as text."""
+    text, is_nested = lf(record.cells[column]).strip(), column in record.nested
+    kind = as_name(record.cells.get("assertion_type", "")) or checks.default or "exact_match"
+    takes_json = not {kind, kind.removeprefix("not_")}.isdisjoint(checks.take_json)
+    if takes_json or not (is_nested or _WRITTEN_LIST.fullmatch(text)):
+        return [Check(kind, text)]
+    if reply := text_of(unpacked(text)):
+        return [Check(kind, reply)]
+    if not is_nested and kind.startswith("exact_match") and not _PLURAL.search(column):
+        note("the answer is a list, and the reply must equal all of its text")
+        return [Check(kind, text)]
+    if not (answers := _strings(text, is_nested)):
+        raise CannotCarry(f"it is JSON; name one part ({column}.0) or --assertion-type json")
+    made = _any_of(kind, answers)
+    if len(made) < len(answers) and not re.search("^not_|_any|_all", kind):
+        note(
+            "any one answer of the list passes; if the reply must be the whole list, use "
+            "--assertion-type json"
+        )
+    return made
+
+
+def _strings(text: str, is_nested: bool) -> list[str] | None:
+    """The different answers in a list of texts or of one number. None for any other JSON."""
+    items = unpacked(text)
+    if not is_nested and isinstance(items, str):  # NumPy puts no commas between them
+        items = unpacked(f"[{','.join(re.findall(_STRING, text))}]")
+    if not isinstance(items, list) or any(isinstance(item, list | dict) for item in items):
+        return None
+    answers = [*dict.fromkeys(filter(None, (lf(as_text(item)).strip() for item in items)))]
+    return answers if len(answers) == 1 or all(isinstance(item, str) for item in items) else None
+
+
+def _any_of(kind: str, answers: list[str]) -> list[Check]:
+    if len(answers) == 1 and not re.search("_any|_all", kind):
+        return [Check(kind, answers[0])]
+    if kind in {f"not_{name}" for name in (*_WHOLE, "regex", "label")}:
+        return [Check(kind, answer) for answer in answers]
+    if kind in _WHOLE:
+        return [Check("regex", f"{_WHOLE[kind]}^(?:{'|'.join(map(literal, answers))})$")]
+    if parts := _WITH_ITEMS.fullmatch(kind):
+        if any(answer.endswith("\\") for answer in answers[:-1]):
+            raise CannotCarry("an answer ends in a backslash, which would join it to the next")
+        no, quantity, cased = parts.groups("")
+        items = "|".join(answer.replace("|", "\\|") for answer in answers)
+        return [Check(f"{no}contains{quantity or '_any'}{cased}", items)]
+    # Joined, one pattern's flags would reach the others, and its groups be numbered anew.
+    if kind == "regex" and not any(re.search(r"\(\?[a-zA-Z]+\)|\\[1-9g]", a) for a in answers):
+        return [Check(kind, "|".join(f"(?:{answer})" for answer in answers))]
+    raise CannotCarry(f"it is a list, and {kind} takes one value; use exact_match or contains")

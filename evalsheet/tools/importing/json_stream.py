@@ -1,4 +1,8 @@
-"""Reads the records of a JSON or JSON Lines file one at a time, so that its size is no matter."""
+"""Reads the records of a JSON or JSON Lines file one at a time, however large it is.
+
+ijson cannot do this job. It gives no line numbers and no number's spelling, refuses the NaN that
+Python's logs hold, and turns half of a surrogate pair into `?` in silence.
+"""
 
 import json
 import re
@@ -26,19 +30,87 @@ _PARTIAL_TOKEN = re.compile(
 _CUT_SHORT = "Complete it, or download or export the file again."
 
 
+def read_json(path: Path, wanted: Collection[str], encoding: str) -> Iterator[tuple[str, Any]]:
+    """Each record and its place. A list is unwrapped from an object with no `wanted` column."""
+    try:
+        refuse_lfs_pointer(path)
+        with open_text(path, encoding) as file:
+            yield from _records(file, path, wanted)
+    except OSError as error:
+        raise unreadable(path, error) from None
+    except UnicodeError as error:
+        name = shown(path)
+        if "unexpected end of data" in str(error):
+            raise InputError(f"{name} is cut short inside a character. {_CUT_SHORT}") from None
+        raise InputError(
+            f"{name} is not {encoding} text. Save it as UTF-8, or name the encoding that it has, "
+            "as in --encoding utf-16."
+        ) from None
+
+
+def _records(file: IO[str], path: Path, wanted: Collection[str]) -> Iterator[tuple[str, Any]]:
+    name, whole, wrapper = shown(path), _only_value(file, path), None
+    if isinstance(whole, dict) and not any(find(whole, column) for column in wanted):
+        lists = [k for k, v in whole.items() if v and type(v) is list and type(v[0]) is dict]
+        if len(lists) > 1:
+            raise InputError(f"{name} holds several lists: {listed(lists)}. Save one by itself.")
+        wrapper, whole = (lists[0], whole[lists[0]]) if lists else (None, None)
+    if _is_by_column(whole):
+        raise InputError(
+            f"{name} holds whole columns, which would be read as one case. Save one object a row, "
+            'as pandas does with to_json(orient="records").'
+        )
+    is_list = isinstance(whole, list)
+    if is_list and whole and is_message(whole[0]) and not any(find(whole[0], c) for c in wanted):
+        is_list = False  # one conversation
+
+    reader = _Reader(file, path)
+    if is_list:
+        for key in reader.keys() if wrapper is not None else [None]:
+            if key == wrapper:
+                yield from ((f"item {n}", item) for n, item in enumerate(reader.items(), 1))
+            else:
+                reader.skim()
+    while reader.peek():
+        yield f"line {reader.line}", reader.value()
+
+
+def _only_value(file: IO[str], path: Path) -> Any:
+    """Enough of the file's one value to tell its layout. None if it has a value on each line."""
+    reader = _Reader(file, path)
+    if not (start := reader.peek()):
+        return None
+    with suppress(_TooLong):
+        value = reader.value(_SMALL_CHARS)
+        return None if reader.peek() else value
+    if start != "{":
+        return [] if start == "[" else None
+    reader = _Reader(file, path)
+    value = {key: reader.skim() for key in reader.keys()}  # noqa: SIM118
+    return None if reader.peek() else value
+
+
+def _is_by_column(whole: Any) -> bool:
+    """Whether each key holds a column of several rows, as pandas' to_json() writes by default."""
+    if not isinstance(whole, dict) or len(whole) < 2:
+        return False
+    lengths = {
+        len(v) if type(v) is list or (type(v) is dict and all(map(str.isdecimal, v))) else 0
+        for v in whole.values()
+    }
+    return len(lengths) == 1 and lengths.pop() > 1
+
+
 class _TooLong(InputError):
-    pass
+    """A value is longer than its reader allowed."""
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found = dict(pairs)
     if len(found) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
         raise ValueError(f"the key {quoted(key)} appears twice in one object")
     return found
-
-
-_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=Written)
 
 
 def _ends_early(text: str) -> bool:
@@ -60,6 +132,7 @@ class _Reader:
         file.seek(0)
         self._file, self._path, self._name = file, path, shown(path)
         self._text, self._at = file.read(_CHUNK_CHARS).removeprefix("\ufeff"), 0
+        self._decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=Written)
         self.line = 1
 
     def _read_more(self) -> bool:
@@ -81,10 +154,11 @@ class _Reader:
         return self._text[self._at : self._at + 1]
 
     def value(self, most: int = limits.LINE_CHARS) -> Any:
+        """The next value, which may be `most` characters long. Raises InputError, with its line."""
         self.peek()
         while True:
             try:
-                value, end = _DECODER.raw_decode(self._text, self._at)
+                value, end = self._decoder.raw_decode(self._text, self._at)
             except json.JSONDecodeError as error:
                 may_go_on = _ends_early(self._text[self._at :])
                 if may_go_on and len(self._text) - self._at > most:
@@ -136,10 +210,11 @@ class _Reader:
             yield
 
     def items(self) -> Iterator[Any]:
+        """The items of the list that comes next."""
         return (self.value() for _ in self._members("[]"))
 
     def keys(self) -> Iterator[str]:
-        """The caller reads each key's value."""
+        """The keys of the object that comes next. The caller must read the value of each."""
         for _ in self._members("{}"):
             if self.peek() != '"':
                 self._take('"')
@@ -157,74 +232,3 @@ class _Reader:
                 kept[-1] = None
             kept.append(item)
         return kept
-
-
-def _is_by_column(whole: Any) -> bool:
-    """Whether each key holds a column of several rows, as pandas' to_json() writes by default."""
-    if not isinstance(whole, dict) or len(whole) < 2:
-        return False
-    lengths = {
-        len(v) if type(v) is list or (type(v) is dict and all(map(str.isdecimal, v))) else 0
-        for v in whole.values()
-    }
-    return len(lengths) == 1 and lengths.pop() > 1
-
-
-def _only_value(file: IO[str], path: Path) -> Any:
-    """Enough of the file's one value to tell its layout. None if it has a value on each line."""
-    reader = _Reader(file, path)
-    if not (start := reader.peek()):
-        return None
-    with suppress(_TooLong):
-        value = reader.value(_SMALL_CHARS)
-        return None if reader.peek() else value
-    if start != "{":
-        return [] if start == "[" else None
-    reader = _Reader(file, path)
-    value = {key: reader.skim() for key in reader.keys()}  # noqa: SIM118
-    return None if reader.peek() else value
-
-
-def _records(file: IO[str], path: Path, wanted: Collection[str]) -> Iterator[tuple[str, Any]]:
-    name, whole, wrapper = shown(path), _only_value(file, path), None
-    if isinstance(whole, dict) and not any(find(whole, column) for column in wanted):
-        lists = [k for k, v in whole.items() if v and type(v) is list and type(v[0]) is dict]
-        if len(lists) > 1:
-            raise InputError(f"{name} holds several lists: {listed(lists)}. Save one by itself.")
-        wrapper, whole = (lists[0], whole[lists[0]]) if lists else (None, None)
-    if _is_by_column(whole):
-        raise InputError(
-            f"{name} holds whole columns, which would be read as one case. Save one object a row, "
-            'as pandas does with to_json(orient="records").'
-        )
-    is_list = isinstance(whole, list)
-    if is_list and whole and is_message(whole[0]) and not any(find(whole[0], c) for c in wanted):
-        is_list = False  # one conversation
-
-    reader = _Reader(file, path)
-    if is_list:
-        for key in reader.keys() if wrapper is not None else [None]:
-            if key == wrapper:
-                yield from ((f"item {n}", item) for n, item in enumerate(reader.items(), 1))
-            else:
-                reader.skim()
-    while reader.peek():
-        yield f"line {reader.line}", reader.value()
-
-
-def read_json(path: Path, wanted: Collection[str], encoding: str) -> Iterator[tuple[str, Any]]:
-    """Each record and its place. A list is unwrapped from an object with no `wanted` column."""
-    try:
-        refuse_lfs_pointer(path)
-        with open_text(path, encoding) as file:
-            yield from _records(file, path, wanted)
-    except OSError as error:
-        raise unreadable(path, error) from None
-    except UnicodeError as error:
-        name = shown(path)
-        if "unexpected end of data" in str(error):
-            raise InputError(f"{name} is cut short inside a character. {_CUT_SHORT}") from None
-        raise InputError(
-            f"{name} is not {encoding} text. Save it as UTF-8, or name the encoding that it has, "
-            "as in --encoding utf-16."
-        ) from None

@@ -1,4 +1,4 @@
-"""One `__expected` cell of a promptfoo CSV, as our checks. The syntax is that of its docs."""
+"""One `__expected` cell of a promptfoo CSV, as our checks. The syntax is that of version 0.126."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -6,8 +6,7 @@ from collections.abc import Callable, Mapping
 from evalsheet.core.records import Check
 from evalsheet.core.text import as_name, parse_json
 
-# A JavaScript regular expression with no flags, as one that means the same to the regex check.
-
+# The parts of a JavaScript regular expression.
 _TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]\\])*+\]?|\{,\d+\}", re.DOTALL)
 _ESCAPE = re.compile(r"\\.", re.DOTALL)
 _ASCII_ONLY = {rf"\{letter}" for letter in "wWdDbB"}
@@ -17,40 +16,7 @@ _WHOLE_TOKENS = {"[^]": r"[\s\S]", "[]": "(?!)"}
 # Plain characters to JavaScript, and syntax here.
 _READ_OTHERWISE = re.compile(r"\\[aghmpzAGKLMNPRUXZ]|\{,\d+\}|\[.*\[:\w++:\]")
 
-
-def uses_ascii_classes(pattern: str) -> bool:
-    return not _ASCII_ONLY.isdisjoint(_ESCAPE.findall(pattern))
-
-
-def _with_all_spaces(token: str) -> str:
-    if token in (r"\s", r"\S"):
-        return f"[{'^' * token.isupper()}{_SPACES}]"
-    if token in (r"[\s\S]", r"[\S\s]"):
-        return token
-    return _ESCAPE.sub(lambda escape: _SPACES if escape[0] == r"\s" else escape[0], token)
-
-
-def translated(pattern: str) -> str:
-    pattern = _TOKEN.sub(lambda token: _WHOLE_TOKENS.get(token[0], token[0]), pattern)
-    if not uses_ascii_classes(pattern):
-        return pattern
-    return "(?a)" + _TOKEN.sub(lambda token: _with_all_spaces(token[0]), pattern)
-
-
-def untranslated(pattern: str) -> str:
-    """The first part whose meaning still differs after `translated`, if any."""
-    for token in _TOKEN.findall(pattern):
-        escapes = _ESCAPE.findall(token)
-        if any(map(_READ_OTHERWISE.fullmatch, [token, *escapes])):
-            return str(token)
-        in_class = token[0] == "[" and r"\S" in escapes and r"\s" not in escapes
-        if in_class and uses_ascii_classes(pattern):
-            return str(token)
-    return ""
-
-
-# One `__expected` cell of a promptfoo CSV, as our checks. The syntax is that of version 0.126.
-
+# The types of assertion.
 _DIRECT = {
     "equals": "exact_match_cased",
     "contains": "contains_cased",
@@ -82,8 +48,44 @@ class CannotCarry(Exception):
     """Says why a cell has no equal among our checks."""
 
 
+def checks_of(cell: str, variables: Mapping[str, str], note: Callable[[str], None]) -> list[Check]:
+    """The checks for a cell. Tells `note` how they differ from promptfoo's. Raises CannotCarry."""
+    if cell.startswith(("javascript:", "fn:", "eval:", "python:")):
+        raise CannotCarry("it is code, which is never run; write it as a check in assertions.py")
+    match = _ASSERTION.fullmatch(re.sub(r"\Agrade:", "llm-rubric:", cell))
+    negated, kind, lacking, bar, value = match.groups("") if match else ("", "equals", "", "", cell)
+    if lacking:
+        raise CannotCarry(f"there is no check like {lacking}")
+    no = "not_" if negated else ""
+    if kind.endswith(("-all", "-any")):
+        return _of_list(kind, [_filled(item, variables) for item in _items(value)], no)
+    value = _filled(value.strip(), variables).strip()
+    if kind == "is-json":
+        return _of_json(value, no, note)
+    if not (value or kind == "context-faithfulness"):
+        raise CannotCarry("it has no value")
+    if kind.startswith("similar") or kind.endswith(("factuality", "faithfulness")):
+        if negated:
+            raise CannotCarry(f"a check like {kind} cannot be negated here")
+        return [_of_a_model(kind, value, bar, variables, note)]
+    if re.match(r"llm-rubric\(\d", cell):
+        note("the rubric's threshold is not imported; --judge-threshold sets one for all cases")
+    if kind == "regex":
+        return [_of_regex(value, no, note)]
+    if kind == "starts-with":
+        return [Check(no + "regex", "^" + literal(value))]
+    return [Check(no + _DIRECT.get(kind, "llm_rubric"), value)]
+
+
+def literal(text: str) -> str:
+    """A regular expression that matches just this text."""
+    escaped = re.sub(r"[\\.^$*+?{}\[\]|()]", r"\\\g<0>", text)
+    # Cells are trimmed, so a space at either end is escaped.
+    return re.sub(r"\A\s|\s\Z", lambda space: f"\\u{ord(space[0]):04x}", escaped)
+
+
 def _filled(value: str, variables: Mapping[str, str]) -> str:
-    """promptfoo treats a value as a template. Only a plain `{{name}}` can be filled without it."""
+    """The value with each plain `{{name}}` filled in. Any other template is refused."""
     if value.startswith(("file://", "package:")):
         raise CannotCarry("it loads a file or code")
     pieces = re.split(r"\{\{\s*(\w+)\s*\}\}", value)
@@ -105,12 +107,6 @@ def _items(value: str) -> list[str]:
         elif match[2]:
             items.append(match[2].strip())
     return items
-
-
-def literal(text: str) -> str:
-    escaped = re.sub(r"[\\.^$*+?{}\[\]|()]", r"\\\g<0>", text)
-    # Cells are trimmed, so a space at either end is escaped.
-    return re.sub(r"\A\s|\s\Z", lambda space: f"\\u{ord(space[0]):04x}", escaped)
 
 
 def _of_list(kind: str, items: list[str], no: str) -> list[Check]:
@@ -142,16 +138,16 @@ def _of_json(schema: str, no: str, note: Callable[[str], None]) -> list[Check]:
         parse_json(schema or "{}")
     except ValueError:
         raise CannotCarry("its schema is not written in JSON") from None
-    if uses_ascii_classes(schema.replace("\\\\", "\\")):
+    if _uses_ascii_classes(schema.replace("\\\\", "\\")):
         note(r"in a schema, \w \d and \b match any script here, and only ASCII in promptfoo")
     # json_schema allows a code fence around the JSON, and promptfoo does not.
     return [Check("json_schema", schema or "{}"), Check("regex", "^[^`]")]
 
 
 def _of_regex(pattern: str, no: str, note: Callable[[str], None]) -> Check:
-    if part := untranslated(pattern):
+    if part := _untranslated(pattern):
         note(f"JavaScript reads {part} differently; check that the regex means what you want")
-    return Check(no + "regex", translated(pattern))
+    return Check(no + "regex", _translated(pattern))
 
 
 def _of_a_model(
@@ -171,30 +167,36 @@ def _of_a_model(
     return Check("faithful", "context")
 
 
-def checks_of(cell: str, variables: Mapping[str, str], note: Callable[[str], None]) -> list[Check]:
-    """Calls `note` with each way in which they differ from promptfoo's. Raises CannotCarry."""
-    if cell.startswith(("javascript:", "fn:", "eval:", "python:")):
-        raise CannotCarry("it is code, which is never run; write it as a check in assertions.py")
-    match = _ASSERTION.fullmatch(re.sub(r"\Agrade:", "llm-rubric:", cell))
-    negated, kind, lacking, bar, value = match.groups("") if match else ("", "equals", "", "", cell)
-    if lacking:
-        raise CannotCarry(f"there is no check like {lacking}")
-    no = "not_" if negated else ""
-    if kind.endswith(("-all", "-any")):
-        return _of_list(kind, [_filled(item, variables) for item in _items(value)], no)
-    value = _filled(value.strip(), variables).strip()
-    if kind == "is-json":
-        return _of_json(value, no, note)
-    if not (value or kind == "context-faithfulness"):
-        raise CannotCarry("it has no value")
-    if kind.startswith("similar") or kind.endswith(("factuality", "faithfulness")):
-        if negated:
-            raise CannotCarry(f"a check like {kind} cannot be negated here")
-        return [_of_a_model(kind, value, bar, variables, note)]
-    if re.match(r"llm-rubric\(\d", cell):
-        note("the rubric's threshold is not imported; --judge-threshold sets one for all cases")
-    if kind == "regex":
-        return [_of_regex(value, no, note)]
-    if kind == "starts-with":
-        return [Check(no + "regex", "^" + literal(value))]
-    return [Check(no + _DIRECT.get(kind, "llm_rubric"), value)]
+# JavaScript's regular expressions
+
+
+def _translated(pattern: str) -> str:
+    """A JavaScript pattern with no flags, as one that means the same to the regex check."""
+    pattern = _TOKEN.sub(lambda token: _WHOLE_TOKENS.get(token[0], token[0]), pattern)
+    if not _uses_ascii_classes(pattern):
+        return pattern
+    return "(?a)" + _TOKEN.sub(lambda token: _with_all_spaces(token[0]), pattern)
+
+
+def _untranslated(pattern: str) -> str:
+    """The first part whose meaning still differs after `_translated`, if any."""
+    for token in _TOKEN.findall(pattern):
+        escapes = _ESCAPE.findall(token)
+        if any(map(_READ_OTHERWISE.fullmatch, [token, *escapes])):
+            return str(token)
+        in_class = token[0] == "[" and r"\S" in escapes and r"\s" not in escapes
+        if in_class and _uses_ascii_classes(pattern):
+            return str(token)
+    return ""
+
+
+def _uses_ascii_classes(pattern: str) -> bool:
+    return not _ASCII_ONLY.isdisjoint(_ESCAPE.findall(pattern))
+
+
+def _with_all_spaces(token: str) -> str:
+    if token in (r"\s", r"\S"):
+        return f"[{'^' * token.isupper()}{_SPACES}]"
+    if token in (r"[\s\S]", r"[\S\s]"):
+        return token
+    return _ESCAPE.sub(lambda escape: _SPACES if escape[0] == r"\s" else escape[0], token)

@@ -16,8 +16,6 @@ from evalsheet.errors import InputError
 from evalsheet.sheet.cases import is_reserved, near_miss
 from evalsheet.tools.importing.conversation import Conversation, find, read_conversation, steps
 
-# Which column of the source becomes which column of the sheet.
-
 USUAL_INPUTS = ("input", "messages")
 # The header that shows a promptfoo CSV, or a data set that needs no flags.
 _USUAL_COLUMNS = ("input", "expected", "__expected", *(f"__expected{n}" for n in range(1, 10)))
@@ -25,6 +23,12 @@ _ANSWER = re.compile(
     r"(?:\w+_)?(?:answers?|expected|ideal|targets?|labels?|outputs?|responses?|reply|completions?"
     r"|solutions?|gold|truth|assistant)(?:_text)?|references?"
 )
+
+_MOST_NAMES = 20_000
+_MOST_EXAMPLES = 12
+
+
+# Which column of the source becomes which column of the sheet
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Mapping:
 
     @property
     def named(self) -> list[str]:
+        """The source's columns that the user named."""
         return [column for column in vars(self).values() if column]
 
     @property
@@ -46,16 +51,18 @@ class Mapping:
         return [*self.named, *_USUAL_COLUMNS, *(() if self.input else USUAL_INPUTS)]
 
     def input_in(self, record: Collection[str]) -> str:
-        """As far as one record can tell. A promptfoo CSV's is chosen from all of them."""
+        """The column to ask, as far as one record can tell. Blank if it has none."""
         return self.input or next((column for column in USUAL_INPUTS if column in record), "")
 
     def answers_in(self, record: Collection[str]) -> list[str]:
+        """The columns of a record that hold its right answer or its assertions."""
         usual = [column for column in record if column.startswith("__expected")]
         answer = self.expected or ("expected" if "expected" in record else "")
         return [answer, *usual] if answer else usual
 
 
 def likely_answers(columns: Collection[str]) -> list[str]:
+    """The columns whose names suggest that they hold the right answer."""
     return [
         column
         for column in columns
@@ -64,20 +71,16 @@ def likely_answers(columns: Collection[str]) -> list[str]:
 
 
 def possible_inputs(columns: Collection[str], given: Mapping) -> list[str]:
-    """A model that is asked the answer passes for nothing, so its column is never offered."""
+    """The columns that could be asked. Never the answer's, which would pass for nothing."""
     answers = {given.expected, steps(given.expected)[0], *likely_answers(columns)}
     return [c for c in columns if c in USUAL_INPUTS or not (c in answers or c.startswith("__"))]
 
 
-def no_column(flag: str, source: str, name: str, columns: Sequence[str]) -> str:
-    has = f" It has: {listed(columns)}." if columns else ""
-    return f"--{flag}: {source} has no column {name}.{suggest(name, columns) or has}"
-
-
 def require_columns(source: str, columns: Sequence[str], mapping: Mapping) -> None:
+    """Raises InputError if the mapping has no input, or names a column that the source lacks."""
     inputs = [column for column in possible_inputs(columns, mapping) if column != mapping.expected]
     problems = [
-        no_column(flag, source, name, inputs if flag == "input" else columns)
+        _no_column(flag, source, name, inputs if flag == "input" else columns)
         for flag, name in vars(mapping).items()
         if name and name not in columns
     ]
@@ -89,7 +92,7 @@ def require_columns(source: str, columns: Sequence[str], mapping: Mapping) -> No
 
 
 def kept_names(columns: Sequence[str], taken: Collection[str]) -> dict[str, str]:
-    """A column whose name means something in a sheet becomes a note, so as not to change a test."""
+    """The sheet's name for each column. One that would change a test there becomes a note."""
     names: dict[str, str] = {}
     for column in columns:
         name = re.sub(r"""[\s!-/:-@\[-^`{-~]+""", "_", column).strip("_") or "unnamed"
@@ -108,14 +111,18 @@ def kept_names(columns: Sequence[str], taken: Collection[str]) -> dict[str, str]
     return names
 
 
-# Filters, removes duplicates and samples in one pass, holding only the records that it keeps.
+def _no_column(flag: str, source: str, name: str, columns: Sequence[str]) -> str:
+    has = f" It has: {listed(columns)}." if columns else ""
+    return f"--{flag}: {source} has no column {name}.{suggest(name, columns) or has}"
 
-_MOST_NAMES = 20_000
-_MOST_EXAMPLES = 12
+
+# Which records are kept
 
 
 @dataclass(frozen=True)
 class Selection:
+    """Which records to keep: --where, --sample, --seed and --keep-duplicates."""
+
     where: dict[str, list[str]] = field(default_factory=dict)  # each path must have one of these
     sample: int = 0
     seed: int = 0
@@ -124,6 +131,8 @@ class Selection:
 
 @dataclass
 class Tally:
+    """How many records were read, and how many were left out for each reason."""
+
     read: int = 0
     filtered_out: int = 0
     no_input: int = 0
@@ -132,36 +141,19 @@ class Tally:
 
 @dataclass(frozen=True)
 class Item:
+    """A record that was kept, with its values as they were read."""
+
     place: str  # `row 3`, `line 3` or `item 3`
     values: dict[str, Any]
     conversation: Conversation | None
 
 
-def as_text(value: Any) -> str:
-    if isinstance(value, Written):
-        return value.spelling
-    return value if isinstance(value, str) else "" if value is None else json_line(value)
-
-
-def _equals(value: Any, wanted: str) -> bool:
-    if isinstance(value, list):
-        return any(_equals(item, wanted) for item in value if not isinstance(item, list))
-    text, wanted = _normal(value).casefold(), wanted.casefold()
-    if value is None:
-        return wanted in ("", "null")
-    if isinstance(value, int | float):
-        with suppress(ArithmeticError):
-            return Decimal(text) == Decimal(wanted)
-    return text == wanted
-
-
-def _normal(value: Any) -> str:
-    return nfc(lf(as_text(value))).strip()
-
-
 class Selector:
-    """The sample is the records with the lowest hashes. So it does not depend on their order, a
-    question that is asked often is no likelier to be in it, and a larger sample holds a smaller."""
+    """Filters, removes duplicates and samples in one pass, holding only what it keeps.
+
+    The sample is the records with the lowest hashes. So it does not depend on their order, a
+    question that is asked often is no likelier to be in it, and a larger sample holds a smaller.
+    """
 
     def __init__(self, name: str, mapping: Mapping, selection: Selection) -> None:
         self._name, self._mapping, self._selection = name, mapping, selection
@@ -192,6 +184,7 @@ class Selector:
         return {c: text for c, value in values.items() if (text := _normal(value))}, None
 
     def select(self, records: Iterable[tuple[str, dict[str, Any]]]) -> list[Item]:
+        """The records that are kept, in the order of the file. Fills in `tally` and `columns`."""
         selection, tally = self._selection, self.tally
         kept: dict[int, tuple[int, int, Item]] = {}  # by hash: the position, the size and the item
         highest: list[int] = []  # a heap of the kept hashes, negated
@@ -236,7 +229,7 @@ class Selector:
         tally = self.tally
         for path, examples in self._examples.items():
             if tally.read and not examples:
-                raise InputError(no_column("where", self._name, path, [*self.columns]))
+                raise InputError(_no_column("where", self._name, path, [*self.columns]))
         if tally.read and tally.read == tally.filtered_out:
             seen = (f" {path} has {_some([*values])}." for path, values in self._examples.items())
             raise InputError(
@@ -245,11 +238,35 @@ class Selector:
             )
 
 
-def _some(values: Sequence[str]) -> str:
-    return listed(values[:_MOST_EXAMPLES]) + " and more" * (len(values) > _MOST_EXAMPLES)
+def as_text(value: Any) -> str:
+    """A JSON value as a cell. A number keeps its spelling, and null is blank."""
+    if isinstance(value, Written):
+        return value.spelling
+    return value if isinstance(value, str) else "" if value is None else json_line(value)
 
 
 def too_large(name: str) -> InputError:
+    """The error for a source that would make too large a sheet."""
     return InputError(
         f"{name} would make a sheet over the limit of 200 MB. Take a part of it with --sample N."
     )
+
+
+def _equals(value: Any, wanted: str) -> bool:
+    if isinstance(value, list):
+        return any(_equals(item, wanted) for item in value if not isinstance(item, list))
+    text, wanted = _normal(value).casefold(), wanted.casefold()
+    if value is None:
+        return wanted in ("", "null")
+    if isinstance(value, int | float):
+        with suppress(ArithmeticError):
+            return Decimal(text) == Decimal(wanted)
+    return text == wanted
+
+
+def _normal(value: Any) -> str:
+    return nfc(lf(as_text(value))).strip()
+
+
+def _some(values: Sequence[str]) -> str:
+    return listed(values[:_MOST_EXAMPLES]) + " and more" * (len(values) > _MOST_EXAMPLES)

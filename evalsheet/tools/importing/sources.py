@@ -50,6 +50,8 @@ Records = Iterator[tuple[str, dict[str, Any]]]  # each with its place
 
 @dataclass(frozen=True)
 class Record:
+    """One record of the source, as text."""
+
     place: str  # `row 3`, `line 3` or `item 3`
     cells: dict[str, str]
     nested: Collection[str] = ()  # the columns that held a JSON list or object
@@ -58,6 +60,8 @@ class Record:
 
 @dataclass(frozen=True)
 class Source:
+    """The chosen records of a file, each with a cell for every one of `columns`."""
+
     name: str
     columns: list[str]
     records: list[Record]
@@ -65,36 +69,39 @@ class Source:
     tally: Tally
 
 
-def _cell(value: Any, place: str) -> str:
-    text = as_text(value)
-    if not isinstance(value, str) and text:
-        try:
-            parse_json(text)
-        except ValueError as error:
-            raise InputError(f"{place} is not plain JSON: {error}.") from None
-    if len(text) > limits.CELL_CHARS:
-        raise InputError(f"{place} is over the limit of a million characters.")
-    if not text.isascii() and re.search("[\ud800-\udfff]", text):
-        raise InputError(f"{place} holds half of a character (a lone surrogate). Remove it.")
-    return text
-
-
-def _fit_to_keep(value: Any, depth: int = 0) -> Any:
-    """A part of a log without credentials, NaN or half an emoji. Nobody can mend a log by hand."""
-    if depth > limits.JSON_DEPTH:  # refused later
-        return value
-    if isinstance(value, dict):
-        return {
-            key: _HIDDEN if _CREDENTIAL.fullmatch(key) else _fit_to_keep(part, depth + 1)
-            for key, part in value.items()
-        }
-    if isinstance(value, list):
-        return [_fit_to_keep(item, depth + 1) for item in value]
-    if not isinstance(value, str):
-        return None if isinstance(value, float) and not math.isfinite(value) else value
-    if (inner := unpacked(value)) is not value and (fit := _fit_to_keep(inner, depth + 1)) != inner:
-        return as_text(fit)
-    return storable(value)
+def read_source(
+    path: Path,
+    wanted: Collection[str],
+    encoding: str,
+    mapping: Mapping = _UNMAPPED,
+    selection: Selection = _EVERYTHING,
+    *,
+    header: bool = True,
+) -> Source:
+    """The selected records of a file. The header, or a record, is known by the `wanted` names."""
+    name, suffix = shown(path), path.suffix.lower()
+    if suffix in (".yaml", ".yml", ".parquet"):
+        raise InputError(f"{name}: import reads CSV, .xlsx, JSON and JSON Lines only.")
+    if suffix in (".gz", ".zip", ".zst", ".bz2", ".xz"):
+        raise InputError(f"{name} is compressed. Unpack it first.")
+    takes_all = not (selection.sample or selection.where)
+    if takes_all and path.is_file() and path.stat().st_size > limits.SHEET_BYTES:
+        raise too_large(name)
+    read = _json_records if suffix in _JSON else _table_records
+    selector = Selector(name, mapping, selection)
+    items = selector.select(read(path, wanted, encoding, header))
+    records = [_record(name, item, mapping, takes_all) for item in items]
+    if hidden := [r.place for r in records if any(_HIDDEN in text for text in r.cells.values())]:
+        log.warning(f"{name}, {listed(hidden, 5)}: a key or password is written as {_HIDDEN}.")
+    found = [column for record in records for column in record.cells] or selector.columns
+    columns = [
+        column
+        for column in dict.fromkeys([*found, *(c for c in mapping.named if c in selector.columns)])
+        if not column.startswith(INDEX) or any(record.cells.get(column) for record in records)
+    ]
+    blank = dict.fromkeys(columns, "")
+    records = [replace(record, cells=blank | record.cells) for record in records]
+    return Source(name, columns, records, suffix not in _JSON, selector.tally)
 
 
 def _json_records(path: Path, wanted: Collection[str], encoding: str, header: bool) -> Records:
@@ -126,14 +133,6 @@ def _table_records(path: Path, wanted: Collection[str], encoding: str, header: b
         raise InputError(*table.problems)
     if above := [str(row.number) for row in table.above]:
         log.warning(f"{table.name}: left out what is above the header, in row {listed(above)}.")
-
-
-def _without_messages(values: dict[str, Any], path: str) -> dict[str, Any]:
-    """A second copy of the messages would double the sheet, and may hold whole images."""
-    route = steps(path)
-    if isinstance(whole := unpacked(find(values, path)[0]), dict) and "messages" in whole:
-        route += ("messages",)
-    return without(values, route) if route[1:] else values
 
 
 def _record(name: str, item: Item, mapping: Mapping, takes_all: bool) -> Record:
@@ -174,36 +173,41 @@ def _enclosing(values: dict[str, Any], path: str) -> Iterator[Any]:
             yield from find(values, ".".join(route[:end]))
 
 
-def read_source(
-    path: Path,
-    wanted: Collection[str],
-    encoding: str,
-    mapping: Mapping = _UNMAPPED,
-    selection: Selection = _EVERYTHING,
-    *,
-    header: bool = True,
-) -> Source:
-    """`wanted` holds the names by which the header, or a record, is known."""
-    name, suffix = shown(path), path.suffix.lower()
-    if suffix in (".yaml", ".yml", ".parquet"):
-        raise InputError(f"{name}: import reads CSV, .xlsx, JSON and JSON Lines only.")
-    if suffix in (".gz", ".zip", ".zst", ".bz2", ".xz"):
-        raise InputError(f"{name} is compressed. Unpack it first.")
-    takes_all = not (selection.sample or selection.where)
-    if takes_all and path.is_file() and path.stat().st_size > limits.SHEET_BYTES:
-        raise too_large(name)
-    read = _json_records if suffix in _JSON else _table_records
-    selector = Selector(name, mapping, selection)
-    items = selector.select(read(path, wanted, encoding, header))
-    records = [_record(name, item, mapping, takes_all) for item in items]
-    if hidden := [r.place for r in records if any(_HIDDEN in text for text in r.cells.values())]:
-        log.warning(f"{name}, {listed(hidden, 5)}: a key or password is written as {_HIDDEN}.")
-    found = [column for record in records for column in record.cells] or selector.columns
-    columns = [
-        column
-        for column in dict.fromkeys([*found, *(c for c in mapping.named if c in selector.columns)])
-        if not column.startswith(INDEX) or any(record.cells.get(column) for record in records)
-    ]
-    blank = dict.fromkeys(columns, "")
-    records = [replace(record, cells=blank | record.cells) for record in records]
-    return Source(name, columns, records, suffix not in _JSON, selector.tally)
+def _without_messages(values: dict[str, Any], path: str) -> dict[str, Any]:
+    """The record less its messages, which would double the sheet and may hold whole images."""
+    route = steps(path)
+    if isinstance(whole := unpacked(find(values, path)[0]), dict) and "messages" in whole:
+        route += ("messages",)
+    return without(values, route) if route[1:] else values
+
+
+def _fit_to_keep(value: Any, depth: int = 0) -> Any:
+    """A part of a log without credentials, NaN or half an emoji. Nobody can mend a log by hand."""
+    if depth > limits.JSON_DEPTH:  # refused later
+        return value
+    if isinstance(value, dict):
+        return {
+            key: _HIDDEN if _CREDENTIAL.fullmatch(key) else _fit_to_keep(part, depth + 1)
+            for key, part in value.items()
+        }
+    if isinstance(value, list):
+        return [_fit_to_keep(item, depth + 1) for item in value]
+    if not isinstance(value, str):
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+    if (inner := unpacked(value)) is not value and (fit := _fit_to_keep(inner, depth + 1)) != inner:
+        return as_text(fit)
+    return storable(value)
+
+
+def _cell(value: Any, place: str) -> str:
+    text = as_text(value)
+    if not isinstance(value, str) and text:
+        try:
+            parse_json(text)
+        except ValueError as error:
+            raise InputError(f"{place} is not plain JSON: {error}.") from None
+    if len(text) > limits.CELL_CHARS:
+        raise InputError(f"{place} is over the limit of a million characters.")
+    if not text.isascii() and re.search("[\ud800-\udfff]", text):
+        raise InputError(f"{place} holds half of a character (a lone surrogate). Remove it.")
+    return text
