@@ -1,4 +1,4 @@
-"""Opens the frozen suites in released/format-1, and stands in for the provider that they used."""
+"""Opens the frozen suites in released/, and stands in for the provider that they used."""
 
 import json
 from contextlib import contextmanager
@@ -8,6 +8,8 @@ from harness import ROOT, Folder
 from loopback import Seen
 
 FROZEN = ROOT / "tests/released/format-1"
+SECOND = ROOT / "tests/released/format-2"
+CHANGES = ("broke", "fixed", "flaky", "removed", "edited", "new", "errors", "grading", "damage")
 # Cache keys and batch notes hold the server's URL, so it cannot be a port that differs in each
 # test. This host never resolves: HTTP_PROXY sends its requests to the test's own server.
 ORIGIN = "http://models.invalid"
@@ -35,17 +37,27 @@ def restore_batches(server):
         server.add(items, sent["metadata"])
 
 
+def changes(verdict):
+    """The lists of a --json verdict that name a change, if they are not empty."""
+    return {name: verdict[name] for name in CHANGES if verdict[name]}
+
+
 class Thawed(Folder):
     """A copy of a frozen suite, whose model calls reach `server`."""
 
-    def __init__(self, path, server):
+    def __init__(self, path, server, release=FROZEN):
         super().__init__(path)
-        self.env = {"HTTP_PROXY": server.origin}
+        self.env, self._release = {"HTTP_PROXY": server.origin}, release
 
     def restore(self, name):
-        """`dot-x` becomes `.x`: under their own names, git would ignore those files."""
-        for file in (FROZEN / name).rglob("*"):
+        """Copies a suite in. `dot-x` becomes `.x`, and `x.head` becomes `x`: git ignores those."""
+        for file in (self._release / name).rglob("*"):
             if file.is_file():
-                stored = file.relative_to(FROZEN / name).as_posix()
-                self.write(stored.replace("dot-", "."), file.read_bytes())
+                stored = file.relative_to(self._release / name).as_posix()
+                self.write(stored.replace("dot-", ".").removesuffix(".head"), file.read_bytes())
         return self
+
+    def is_as_frozen(self, *names):
+        """Whether these files are those of the frozen suite that has this folder's name."""
+        frozen = self._release / self.path.name
+        return all((self / name).read_bytes() == (frozen / name).read_bytes() for name in names)

@@ -3,10 +3,9 @@
 import json
 
 import pytest
-from released_suites import FROZEN, ORIGIN, Thawed, provider, restore_batches
+from released_suites import ORIGIN, Thawed, changes, provider, restore_batches
 
 REASON = "Tighter hours, no Sunday case, and branches in any letter case"
-CHANGES = ("broke", "fixed", "flaky", "removed", "edited", "new", "errors", "grading", "damage")
 
 
 @pytest.fixture
@@ -21,14 +20,6 @@ def shop(tmp_path, server):
     return Thawed(tmp_path / "shop", server).restore("shop")
 
 
-def changes(verdict):
-    return {name: verdict[name] for name in CHANGES if verdict[name]}
-
-
-def is_as_frozen(suite, name):
-    return (suite / name).read_bytes() == (FROZEN / suite.path.name / name).read_bytes()
-
-
 def test_the_results_pass_the_gate_and_the_baseline_is_left_alone(shop):
     # In CI, only the journal's marker shows that the results were made in this checkout.
     for done in (shop("regress", "--json", env={"CI": "1"}), shop.python("regress.py", "--json")):
@@ -36,16 +27,16 @@ def test_the_results_pass_the_gate_and_the_baseline_is_left_alone(shop):
         assert (verdict["verdict"], changes(verdict)) == ("GO", {})
         assert verdict["score"] == verdict["baseline_score"] == 80
         assert verdict["baseline_metrics"]["names_branch"] == {"mean": 1, "n": 5}
-    assert is_as_frozen(shop, "baseline.json")
+    assert shop.is_as_frozen("baseline.json")
 
 
 def test_a_run_is_answered_from_the_cache_and_writes_the_same_results(shop):
     (shop / "results/results.csv").unlink()
     spent = shop.python("runner.py", "--json").json
     assert (spent["calls"], spent["judge_calls"], spent["cost"]) == (0, 0, 0)
-    assert is_as_frozen(shop, "results/results.csv")
+    assert shop.is_as_frozen("results/results.csv")
     assert changes(shop("regress", "--json").json) == {}
-    assert is_as_frozen(shop, "baseline.json")
+    assert shop.is_as_frozen("baseline.json")
 
 
 def test_the_recordings_replay_and_a_change_blocks(shop):
@@ -53,14 +44,14 @@ def test_the_recordings_replay_and_a_change_blocks(shop):
     (shop / ".evalsheet/cache.sqlite").unlink()
     (shop / "results/results.csv").unlink()
     shop(*replay)
-    assert is_as_frozen(shop, "results/results.csv")
+    assert shop.is_as_frozen("results/results.csv")
     assert changes(shop("regress", "--json").json) == {}
 
     shop.edit("recorded.jsonl", "We open at nine.", "We open at ten.")
     shop(*replay)
     verdict = shop.python("regress.py", "--json", code=1).json
     assert (verdict["verdict"], changes(verdict)) == ("BLOCK", {"broke": ["hours"]})
-    assert is_as_frozen(shop, "baseline.json")
+    assert shop.is_as_frozen("baseline.json")
 
 
 def test_the_baseline_notices_edited_tests_and_grading(shop):
@@ -82,7 +73,7 @@ def test_acceptances_are_honoured_against_the_earlier_commit(shop):
     verdict = shop("regress", "--against", "HEAD", "--json").json
     accepted = {each["id"]: each["reason"] for each in verdict["accepted"]}
     assert accepted == dict.fromkeys(["hours", "old", "assertions.py"], REASON)
-    assert is_as_frozen(shop, "baseline.json")
+    assert shop.is_as_frozen("baseline.json")
 
     compared = shop("compare", "HEAD", "results", "--json").json
     assert (compared["removed"], compared["broke"], compared["fixed"]) == (["old"], [], [])
@@ -121,7 +112,7 @@ def test_a_function_keeps_its_fingerprint(tmp_path, server):
     app = Thawed(tmp_path / "app", server).restore("app")
     assert changes(app("regress", "--json").json) == {}
     app("run")
-    assert is_as_frozen(app, "results/results.csv")
+    assert app.is_as_frozen("results/results.csv")
 
     app.restore("app").edit("pages.py", "nine", "ten")
     app("regress", code=2)
@@ -144,7 +135,7 @@ def test_a_suite_with_a_strict_tool_is_fresh_and_replays(tmp_path, server):
     assert changes(suite("regress", "--json", env={"CI": "1"}).json) == {}
     (suite / "results/results.csv").unlink()
     suite("run", "--model", "fake")
-    assert is_as_frozen(suite, "results/results.csv")
+    assert suite.is_as_frozen("results/results.csv")
     assert changes(suite("regress", "--json").json) == {}
 
 
@@ -165,9 +156,9 @@ def test_a_suite_made_from_the_first_starter_replays_and_gates(tmp_path, server)
     assert changes(suite("regress", "--json").json) == {}
     (suite / "results/results.csv").unlink()
     assert "(18/30;" in suite.python("runner.py").out
-    assert is_as_frozen(suite, "results/results.csv")
+    assert suite.is_as_frozen("results/results.csv")
     assert changes(suite.python("regress.py", "--json").json) == {}
     done = suite("run", "--prompt", "prompts/v2.txt")
     assert "(19/30;" in done.out and not done.err
     assert suite("regress", "--json", code=1).json["broke"] == ["refund-01", "long-01"]
-    assert is_as_frozen(suite, "baseline.json")
+    assert suite.is_as_frozen("baseline.json")

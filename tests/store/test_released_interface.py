@@ -1,6 +1,7 @@
 """The first release's names, flags, settings, exit codes and --json keys are all still there.
 
-released/format-1/interface.json holds what the functions here found when run on that release.
+released/format-1/interface.json holds what the functions here found when run on that release, less
+the parameters and defaults that its manual never showed. The frozen scripts make the other calls.
 Where keys are case ids or categories, one stands for all.
 test_outages.py pins the exit code of an interrupt.
 """
@@ -9,7 +10,6 @@ import inspect
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
-from functools import reduce
 
 import pytest
 from harness import Folder
@@ -23,12 +23,8 @@ _JSON_TYPES = {bool: "boolean", int: "number", float: "number", str: "text", lis
 
 
 def parameters(name):
-    found = inspect.signature(reduce(getattr, name.split("."), evalsheet)).parameters.values()
-    return [
-        {"name": p.name, "kind": p.kind.name, "required": p.default is p.empty}
-        for p in found
-        if p.name != "self"
-    ]
+    found = inspect.signature(getattr(evalsheet, name)).parameters.values()
+    return [{"name": p.name, "kind": p.kind.name, "required": p.default is p.empty} for p in found]
 
 
 def flags(folder, command):
@@ -156,7 +152,7 @@ def test_flags(tmp_path):
 
 def test_settings_keep_their_defaults_and_their_keys(tmp_path):
     defaults = {name: getattr(Settings(), name) for name in RELEASED["defaults"]}
-    assert json.loads(json.dumps(defaults)) == RELEASED["defaults"] | {"confirm": True}
+    assert defaults == RELEASED["defaults"]
     suite = Folder(tmp_path)
     suite.write("evalsheet.toml", "\n".join(RELEASED["evalsheet.toml"]))
     suite.commit()
