@@ -139,8 +139,8 @@ TYPED = [
 ]
 
 
-def through_libreoffice(suite, name, locale, language, separators):
-    """Opens a file and saves it with no edits. Gives the cells that it wrote."""
+def through_libreoffice(suite, names, locale, language, separators):
+    """Opens files and saves them with no edits. Gives the cells that it wrote in each."""
     opened, written = map(ord, separators)
     command = [
         require(shutil.which("soffice"), "LibreOffice"),
@@ -148,12 +148,13 @@ def through_libreoffice(suite, name, locale, language, separators):
         "--headless",
         f"--infilter=CSV:{opened},34,76,1,,{language},false,true",
         *("--convert-to", f"csv:Text - txt - csv (StarCalc):{written},34,76,1,,0,false,true,true"),
-        *("--outdir", suite / "saved", suite / name),
+        *("--outdir", suite / "saved", *(suite / name for name in names)),
     ]
     env = environment(LC_ALL=f"{locale}.UTF-8")
     subprocess.run(command, env=env, check=True, capture_output=True, timeout=300)
-    (suite / "saved" / (suite / name).name).replace(suite / name)
-    return rows_of(suite / name, separators[1])
+    for name in names:
+        (suite / "saved" / (suite / name).name).replace(suite / name)
+    return [rows_of(suite / name, separators[1]) for name in names]
 
 
 def rows_of(path, separator):
@@ -170,7 +171,7 @@ def test_a_round_trip_through_libreoffice(suite, locale, language, sep):
     typed = rows_of(suite / "tests.csv", ",")
     suite.accept()
 
-    saved = through_libreoffice(suite, "tests.csv", locale, language, "," + sep)
+    [saved] = through_libreoffice(suite, ["tests.csv"], locale, language, "," + sep)
     changed = [
         (number, column, old, new)
         for number, (before, after) in enumerate(zip(typed, saved, strict=True), 1)
@@ -185,6 +186,7 @@ def test_a_round_trip_through_libreoffice(suite, locale, language, sep):
     suite("run")
     suite("regress")
     repaired = rows_of(suite / "tests.csv", sep)
-    assert through_libreoffice(suite, "tests.csv", locale, language, sep + sep) == repaired
-    results = through_libreoffice(suite, "results/results.csv", locale, language, sep + sep)
+    both = ["tests.csv", "results/results.csv"]
+    sheet, results = through_libreoffice(suite, both, locale, language, sep + sep)
+    assert sheet == repaired
     assert results[6][:6] == ["6", "pass", "x", "exact_match", "'=SUM(A1)", "'=SUM(A1)"]

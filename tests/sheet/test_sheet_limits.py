@@ -4,10 +4,17 @@ import io
 import struct
 import sys
 import zipfile
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import pytest
 from harness import HEADER
 from openpyxl import Workbook
+
+from evalsheet.errors import InputError
+from evalsheet.sheet.cases import REQUIRED
+from evalsheet.sheet.table import read_table
+from evalsheet.tools.importing.sources import read_source
 
 CAPPED = (
     "import resource; resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9));"
@@ -15,6 +22,23 @@ CAPPED = (
 )
 TAB = "xl/worksheets/sheet1.xml"
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux to cap memory")
+
+
+@pytest.fixture(scope="module")
+def refusal():
+    """Calls a reader on a file in a capped process, and gives the message of its InputError."""
+    import resource
+
+    cap = resource.RLIMIT_AS, (10**9, 10**9)
+    with ProcessPoolExecutor(1, get_context("spawn"), resource.setrlimit, cap) as capped:
+
+        def message(read, path):
+            with pytest.raises(InputError) as raised:
+                capped.submit(read, path, REQUIRED, "utf-8").result()
+            path.unlink()
+            return str(raised.value)
+
+        yield message
 
 
 def sparse(path):
@@ -96,11 +120,10 @@ TOO_MUCH = {
 
 
 @pytest.mark.parametrize("kind", TOO_MUCH)
-def test_a_sheet_past_a_limit_is_refused(suite, kind):
+def test_a_sheet_past_a_limit_is_refused(tmp_path, refusal, kind):
     name, write, words = TOO_MUCH[kind]
-    write(suite / name)
-    assert words in suite.python("-c", CAPPED, "run", code=2).err
-    (suite / name).unlink()
+    write(tmp_path / name)
+    assert words in refusal(read_table, tmp_path / name)
 
 
 @pytest.mark.parametrize(
@@ -112,9 +135,16 @@ def test_a_sheet_past_a_limit_is_refused(suite, kind):
         (lambda path: path.write_text('{"input": "' + "x" * 1_000_001 + '"}'), "million"),
     ],
 )
-def test_a_data_set_past_a_limit_is_refused(suite, write, words):
-    write(suite / "data.json")
-    assert words in suite.python("-c", CAPPED, "import", "data.json", code=2).err
+def test_a_data_set_past_a_limit_is_refused(tmp_path, refusal, write, words):
+    write(tmp_path / "data.json")
+    assert words in refusal(read_source, tmp_path / "data.json")
+
+
+def test_the_commands_exit_with_2_past_a_limit(suite):
+    for name, command in (("data.json", ["import", "data.json"]), ("tests.csv", ["run"])):
+        sparse(suite / name)
+        assert "200 MB" in suite(*command, code=2).err
+        (suite / name).unlink()
 
 
 def test_a_cell_at_the_limit_is_read(suite):

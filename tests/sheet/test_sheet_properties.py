@@ -23,6 +23,7 @@ PIECE = st.sampled_from(AWKWARD) | st.text(st.characters(codec="utf-8"), max_siz
 RAW = st.lists(PIECE, max_size=5).map("".join)
 CELL = RAW.map(lf)  # every reader turns line ends into LF
 SEPARATOR = st.sampled_from(",;\t")
+SUMMARY = read_run(ROOT / "results").summary
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 
 
@@ -37,7 +38,7 @@ def test_results_survive_and_hold_no_formula(tmp_path_factory, rows, separator):
     blank = Result("", "pass", "", "contains", "", "", "", None, 1, 1, 1.5, False, "")
     names = ("id", "category", "expected", "actual", "reason", "input")
     results = [replace(blank, **dict(zip(names, row, strict=True))) for row in rows]
-    summary = read_run(ROOT / "results").summary | summarise(results, {})
+    summary = SUMMARY | summarise(results, {})
     write_run(out, Run(results, summary), separator)
     assert read_run(out).results == results
     with (out / "results.csv").open(encoding="utf-8-sig", newline="") as file:

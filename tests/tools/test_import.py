@@ -1,10 +1,12 @@
 """`evalsheet import`: what carries over grades alike, and the rest is listed."""
 
+import argparse
 import csv
 import json
 
 import pytest
 
+from evalsheet.cli import import_
 from evalsheet.errors import InputError
 from evalsheet.tools.importing.sources import read_source
 
@@ -46,6 +48,12 @@ CARRIED = [
 def write_csv(suite, *rows):
     with (suite / "old.csv").open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows(rows)
+
+
+def import_here(suite, name, *flags):
+    """Runs the command in this process, where a refusal is an InputError."""
+    import_.add_arguments(parser := argparse.ArgumentParser())
+    import_.execute(parser.parse_args([str(suite / name), "--suite", str(suite.path), *flags]))
 
 
 def sheet(suite):
@@ -104,7 +112,7 @@ DATA_SETS = {
 @pytest.mark.parametrize("name", DATA_SETS)
 def test_every_form_of_a_data_set_gives_the_same_protected_sheet(suite, name):
     suite.write(name, DATA_SETS[name])
-    suite("import", name, "--input", "Q", "--expected", "a", "--assertion-type", "Contains")
+    import_here(suite, name, "--input", "Q", "--expected", "a", "--assertion-type", "Contains")
     assert [line.partition(",")[2] for line in suite.read("tests.csv").splitlines()] == [
         "input,expected,assertion_type,category,note_id",
         "Price?,'1.10,contains,,1",
@@ -116,7 +124,7 @@ def test_ids_come_from_content_not_position(suite):
     def ids(*pairs):
         rows = ([n, *pair] for n, pair in enumerate(pairs))
         write_csv(suite, ["index", "input", "expected"], *rows)
-        suite("import", "old.csv", "--force")
+        import_here(suite, "old.csv", "--force")
         return [row["id"] for row in sheet(suite)]
 
     a, b = ids("ax", "by")
@@ -141,7 +149,6 @@ def test_a_path_picks_one_part_of_nested_json(suite):
         ('{"input": "a", "expected": "c"}\n{"input": }', [], "line 2 is not JSON"),
         ('{"input": "a", "input": "b"}', [], "appears twice"),
         ('{"input": "a", "expected": "b", "x\\ud83d": 1}', [], "holds half of a character"),
-        ('{"input": "a", "\\ud83d": 1, "\\ud83d": 2}', ["--json"], "appears twice"),
         ('{"input": {"0": "a", "1": "b"}, "expected": {"0": "x", "1": "y"}}', [], "whole columns"),
         ('["a"]', [], "item 1 is not an object"),
         ("{}", ["--assertion-type", "contians"], "Did you mean contains?"),
@@ -162,7 +169,15 @@ def test_a_path_picks_one_part_of_nested_json(suite):
 )
 def test_bad_input_is_named_and_nothing_is_written(suite, content, flags, words):
     suite.write("d.jsonl", content)
-    assert words in suite("import", "d.jsonl", *flags, code=2).err
+    with pytest.raises(InputError) as refusal:
+        import_here(suite, "d.jsonl", *flags)
+    assert words in f"{refusal.value}\n"
+    assert not list(suite.path.glob("tests.*"))
+
+
+def test_a_refusal_exits_with_2_even_if_it_quotes_half_a_character(suite):
+    suite.write("d.jsonl", '{"input": "a", "\\ud83d": 1, "\\ud83d": 2}')
+    assert "appears twice" in suite("import", "d.jsonl", "--json", code=2).err
     assert not list(suite.path.glob("tests.*"))
 
 
@@ -309,7 +324,7 @@ def test_any_one_of_several_right_answers_passes(suite):
 )
 def test_a_table_with_no_header_loses_no_row(suite, text):
     suite.write("d.csv", text)
-    suite("import", "d.csv", "--no-header", "--expected", "2")
+    import_here(suite, "d.csv", "--no-header", "--expected", "2")
     assert [(r["input"], r["expected"]) for r in sheet(suite)] == [("One, two", "4"), ("Why?", "5")]
 
 
