@@ -81,15 +81,14 @@ def main() -> None:
     requests: queue.SimpleQueue[str] = queue.SimpleQueue()
     threading.Thread(target=listen, args=(incoming, requests), daemon=True).start()
     calling = our_module(Path(__file__).with_name("calling.py"))
-    imports = our_module(Path(__file__).with_name("tracing.py"))
+    tracing = our_module(Path(__file__).with_name("tracing.py"))
     file, name = Path(sys.argv[1]), sys.argv[2]
     import_path, moved = json.loads(sys.argv[3])
     sys.path += import_path
     if moved:
         follow_move(*map(Path, moved))
     touches: set[object] = set()
-    imports.is_users_file("")  # its first call reads a file, which would call the hook from inside
-    sys.addaudithook(lambda event, arguments: imports.note_touch(touches, event, arguments))
+    tracing.add_audit_hook(lambda: touches)
     sys.argv = [str(file)]
     imported: set[object] = {str(file)}
 
@@ -98,7 +97,7 @@ def main() -> None:
             message[key] = [unsent.pop() for _ in range(len(unsent))]
         print(json.dumps(message), file=outgoing)
 
-    with imports.watching_imports(lambda path, source: imported.add(path)):
+    with tracing.watching_imports(lambda path, source: imported.add(path)):
         try:
             function = load(file, name)
             send({"keywords": calling.keywords(function)})

@@ -23,6 +23,7 @@ _KINDS = {
     **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"), "process"),
     "sqlite3.connect": "database",
 }
+_touches: ContextVar[set["Touch"] | None] = ContextVar("touches", default=None)
 
 
 class Touch(NamedTuple):
@@ -31,9 +32,6 @@ class Touch(NamedTuple):
     kind: str
     path: str = ""
     modified: int = 0  # when it had last been changed
-
-
-_touches: ContextVar[set[Touch] | None] = ContextVar("touches", default=None)
 
 
 @cache
@@ -80,11 +78,9 @@ def modified_at(path: str) -> int:
     return 0
 
 
-def note_touch(touches: set[Touch], event: str, arguments: tuple[Any, ...]) -> None:
-    """Adds an audit event, if it is about a file of the user's. Call it from the hook itself."""
-    if (kind := _KINDS.get(event)) is None:
-        return
-    if kind == "process":
+def _note_touch(touches: set[Touch], event: str, arguments: tuple[Any, ...]) -> None:
+    """Adds an audit event, if it is about a file of the user's. Only the hook may call it."""
+    if (kind := _KINDS[event]) == "process":
         return touches.add(Touch(kind))
     if "importlib" in sys._getframe(2).f_code.co_filename:  # it lists every folder of sys.path
         return
@@ -98,13 +94,16 @@ def note_touch(touches: set[Touch], event: str, arguments: tuple[Any, ...]) -> N
                 touches.add(Touch(kind, path, 0 if kind == "write" else modified_at(path)))
 
 
-@cache
-def _start_noting() -> None:
-    """Once, and only when needed, because a hook cannot be removed."""
+@cache  # a hook cannot be removed, so each is added once
+def add_audit_hook(current: Callable[[], set[Touch] | None]) -> None:
+    """From now on, adds each use of a user's file to the set that `current` gives, if any."""
+    # The hook needs these folders, so they are found first. On Python 3.14 sysconfig opens a file
+    # while it starts up, and a hook that called it then would re-enter it half built and crash.
+    _library_folders()
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _KINDS and (touches := _touches.get()) is not None:
-            note_touch(touches, event, arguments)
+        if event in _KINDS and (touches := current()) is not None:
+            _note_touch(touches, event, arguments)
 
     sys.addaudithook(hook)
 
@@ -113,7 +112,7 @@ def _start_noting() -> None:
 def noting_touches(touches: set[Touch] | None) -> Iterator[None]:
     """Adds to the set each file that this thread uses meanwhile. None pauses that."""
     if touches is not None:
-        _start_noting()
+        add_audit_hook(_touches.get)
     token = _touches.set(touches)
     try:
         yield
