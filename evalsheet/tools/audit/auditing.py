@@ -1,6 +1,5 @@
 """Grades the wrong replies with the suite's real checks, and says what got through."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -9,24 +8,26 @@ from pathlib import Path
 from typing import Any
 
 from evalsheet.checks.grading import Similarity
+from evalsheet.checks.judge import has_a_score
 from evalsheet.checks.loading import is_paid
-from evalsheet.checks.words import items_of
-from evalsheet.core.records import Case, Check, Json, Outcome, Question, Reply, Run
+from evalsheet.core.records import Case, Json, Outcome, Question, Reply, Run
 from evalsheet.core.secrets import HIDDEN_IN_REPLY
 from evalsheet.core.snapshots import request_cells
 from evalsheet.core.stats import weighted_score
 from evalsheet.core.text import clip, count, listed
 from evalsheet.errors import InputError, NoVerdict, Problems
+from evalsheet.models.calls import Calls
+from evalsheet.models.endpoint import embedder_endpoint
 from evalsheet.reports.figures import percent
 from evalsheet.reports.terminal import INDENT, MOST_IN_FULL
 from evalsheet.runs.inputs import load_inputs
+from evalsheet.runs.plan import Embedder
 from evalsheet.settings import merge, read_keys
 from evalsheet.store.baseline import read_baseline
 from evalsheet.store.results import read_run
-from evalsheet.tools.audit.subject import NUMBER, Subject, Trials, as_text, placed, steps
+from evalsheet.tools.audit.advice import tighter_check
+from evalsheet.tools.audit.subject import Subject, Trials, as_text, placed, steps
 from evalsheet.tools.audit.wrong import (
-    ECHOED,
-    NEGATED,
     Mutation,
     Others,
     Wrong,
@@ -34,157 +35,45 @@ from evalsheet.tools.audit.wrong import (
     plain_form,
     wrong_replies,
 )
-from evalsheet.tools.calibrate.asking import Asker
-
-# Faults of the sheet as a whole: repeated cases, and a score that one fixed reply can earn.
-
-_MOST_ANSWERS, _MOST_LABELS = 20, 12
-
-
-def duplicates(cases: Sequence[Case], columns: Collection[str]) -> list[list[str]]:
-    """Cases that send the same cells, files and turns, letter case and spacing aside."""
-    groups: dict[tuple[str, ...], list[str]] = {}
-    for case in cases:
-        sent = tuple(" ".join(case.cells.get(name, "").casefold().split()) for name in columns)
-        groups.setdefault((*sent, *request_cells(case, ()).values()), []).append(case.id)
-    return [ids for ids in groups.values() if len(ids) > 1]
-
-
-def _answers_by_field(subjects: Sequence[Subject]) -> dict[str, Counter[str]]:
-    found: dict[str, Counter[str]] = defaultdict(Counter)
-    for subject in subjects:
-        for check, answer in subject.answers.items():
-            if subject.meanings[check].traits.compares != "pattern":
-                found[check.field][answer] += 1
-    return found
-
-
-def others_by_field(subjects: Sequence[Subject]) -> dict[str, Others]:
-    """Each field's commonest answers. They count as labels if they are few, and recur."""
-    return {
-        field: Others(
-            {answer: plain_form(answer) for answer, _ in answers.most_common(_MOST_ANSWERS)},
-            1 < len(answers) <= min(_MOST_LABELS, answers.total() / 1.5),
-        )
-        for field, answers in _answers_by_field(subjects).items()
-    }
-
-
-def _fixed_answers(subjects: Sequence[Subject]) -> list[str]:
-    """The commonest whole answer, and JSON with the commonest answer in each field."""
-    by_field = _answers_by_field(subjects)
-    whole = by_field.pop("", Counter()) + Counter(
-        as_text(stated)
-        for subject in subjects
-        for check in subject.free
-        if not check.field and (stated := subject.meanings[check].example) is not None
-    )
-    composed: Any = None
-    for field, answers in by_field.items():
-        answer, times = answers.most_common(1)[0]
-        if times > 1 or composed is None:
-            composed = placed(composed, steps(field), answer)
-    return [text for text, _ in whole.most_common(1)] + ([as_text(composed)] if composed else [])
-
-
-def commonest(subjects: Sequence[Subject]) -> Json | None:
-    """What always giving the commonest answer scores. A rubric counts as failed."""
-    scored: list[Json] = []
-    for answer in _fixed_answers(subjects):
-        reply = subjects[0].trials.framed(answer) or answer
-        outcomes = [(s.case.points, s.passes(reply, s.case.checks)) for s in subjects]
-        if (score := weighted_score(outcomes)) is not None:
-            scored.append({"answer": answer, "score": round(score, 4)})
-    return max(scored, key=lambda found: found["score"], default=None)
-
-
-# Suggests a tighter check for a weak one, after trying it on the wrong and right replies.
-
-_IN_GENERAL = {
-    "empty JSON": 'name what must be there: json {"key": "value"}, or "required" in the schema',
-    "JSON with no values": 'give each required key a "type" in the schema, or add a json check',
-    "broken JSON": 'use json {"key": "value"}, which parses the reply',
-    "an unrelated source": "use cites with the id of the right source, in place of any",
-    "a call with no arguments": 'name the arguments, as in tool_call NAME {"key": "value"}',
-    "a wrong number": "use number, with a narrow tolerance or none",
-}
-_NEGATION = r"(?i)\b(not|never|no) "
-_SAY_WHAT = "say what the answer is, with label, number, json, a regex between ^ and $, or a rubric"
-_RUBRIC = "name in the rubric the fact that must be there, add a free check, or change the judge"
-
-
-def _escaped(text: str) -> str:
-    return re.escape(text).replace("\\ ", " ")
-
-
-def _changes(
-    subject: Subject, field: str, kinds: set[str]
-) -> Iterator[tuple[list[Check], list[Check]]]:
-    """The checks to take out and to put in, the strictest first."""
-    stating = [check for check in subject.answers if check.field == field]
-    loose = [check for check in stating if subject.meanings[check].traits.compares != "whole"]
-    answers = subject.answers_for(field)
-    compared = {check: subject.meanings[check].traits.compares for check in stating}
-    several = [i for c in stating if compared[c] == "items" for i in items_of(c.expected)]
-    has_forms = any(
-        how == "date" or (how == "pattern" and "|" in c.expected) for c, how in compared.items()
-    )
-    is_one_text = len(answers) == 1 and not several and not has_forms
-    if is_one_text and "broken JSON" not in kinds:
-        kind = "number" if NUMBER.fullmatch(answers[0]) else "label"
-        yield loose, [Check(kind, answers[0], field)]
-    guards = []
-    if NEGATED in kinds:
-        either = "|".join(map(_escaped, dict.fromkeys([*answers, *several])))
-        guards.append(Check("not_regex", rf"{_NEGATION}(\w+ )?({either})", field))
-    if ECHOED in kinds and subject.case.input.strip():
-        opening = " ".join(subject.case.input.strip().split("\n")[0].split(" ")[:5])
-        guards.append(Check("not_contains", opening, field))
-    yield [], guards
-
-
-def _passes(subject: Subject, reply: str, added: Sequence[Check]) -> bool:
-    """Compiling a regex for each case is slow, so ours runs only on a reply with a negation."""
-    negates = re.search(_NEGATION, reply)
-    relevant = [check for check in added if negates or not check.expected.startswith(_NEGATION)]
-    return subject.passes(reply, relevant)
-
-
-def _mends(subject: Subject, added: Sequence[Check], wrongs: Sequence[Wrong]) -> bool:
-    # Each suggestion deals with the negation by design, or is `number`, which ignores words.
-    return not any(_passes(subject, w.reply, added) for w in wrongs if w.kind != NEGATED)
-
-
-def tighter_check(subject: Subject, accepted: Sequence[Wrong]) -> str:
-    first = accepted[0]
-    if first.for_judge:
-        return _RUBRIC
-    wrongs = [wrong for wrong in accepted if wrong.field == first.field]
-    kinds = {wrong.kind for wrong in wrongs}
-    fair: list[str] = []
-    harsh: list[str] = []
-    for out, added in _changes(subject, first.field, kinds):
-        if added and _mends(subject, added, wrongs):
-            named = " and ".join(f"{check.kind} {check.expected}" for check in added)
-            advice = f"{'use' if out else 'add'} {named}"
-            checks = [*(check for check in subject.free if check not in out), *added]
-            if any(_passes(subject, reply, checks) for reply in subject.seen):
-                return advice
-            (fair if subject.passing_reply is None else harsh).append(advice)
-    if fair:  # no right reply is known, so only the user can tell which suits
-        return " or, if it may say more, ".join(fair)
-    if harsh:
-        return f"{harsh[-1]} (which the last reply would fail), or let a rubric grade a sentence"
-    return next((_IN_GENERAL[w.kind] for w in accepted if w.kind in _IN_GENERAL), _SAY_WHAT)
-
-
-# Grades the wrong replies with the suite's real checks, and gathers what got through.
+from evalsheet.tools.calibrate.asking import Asker, Progress, Report, judge_settings
+from evalsheet.tools.calibrate.measure import judge_spend_line
 
 _FROM_THE_LAST_RUN = ("tests", "encoding", "prompt", "system", "tools", "extract")
 _NO_RIGHT_REPLY = "no right reply is known. Run the suite, or type one in fake_reply."
 _FORBIDS = "the rubric only forbids something, so an off-topic reply may fairly pass it."
 _NOT_EMBEDDED = "similar is tried only when the audit is given --embedder SPEC."
 _NOT_JUDGED = "no wrong reply gets past the free checks to the rubric."
+
+_MOST_ANSWERS, _MOST_LABELS = 20, 12
+
+_MOST_FINDINGS = 50
+
+
+def audit(folder: Path, flags: Mapping[str, object], progress: Progress) -> Report:
+    """Tries wrong replies on every case, and reports those that pass.
+
+    It is free unless `flags` names a judge or an embedder: those in evalsheet.toml are for runs.
+    """
+    with Calls(folder, judge_settings(folder, flags)) as calls:
+        asker = Asker(calls, has_a_score) if "judge" in flags else None
+        trial = _Audit(folder, flags, _embedder(calls) if "embedder" in flags else None)
+        judge_errors: dict[str, str] = {}
+        if asker:
+            with progress(len(trial.for_judge)) as asker.on_answer:
+                judge_errors = trial.ask_judge(asker)
+        found = trial.figures(judge_errors, is_judged=bool(asker))
+        spend = asker.spend() if asker else {}
+        if not asker and "embedder" in calls.tallies:
+            spend = calls.spend() | {"replayed": False}
+    lines = [*_lines(found), *([judge_spend_line(spend)] if spend else [])]
+    return Report(found | spend, lines, fails=bool(found["weak"]) and not judge_errors)
+
+
+def _embedder(calls: Calls) -> Embedder:
+    endpoint = embedder_endpoint(calls.folder, calls.settings)
+    calls.require_access(endpoint, "embedder")
+    calls.require_key(endpoint)
+    return Embedder(endpoint, calls)
 
 
 def _last_run(out: Path) -> Run | None:
@@ -249,7 +138,7 @@ class _Tried:
         return ""
 
 
-class Audit:
+class _Audit:
     """The suite is read as the last run read it, unless the settings file or a flag differs."""
 
     def __init__(
@@ -279,7 +168,6 @@ class Audit:
         others = others_by_field(self._subjects)
         self._tried = [_Tried(s, mutations(s, others)) for s in self._subjects]
         self.for_judge = [(tried, wrong) for tried in self._tried for wrong in tried.for_judge]
-        self.judge_failed = False
 
     def _fools(self, asker: Asker, subject: Subject, wrong: Wrong) -> bool:
         def ask(kind: str, output: str, rubric: str) -> tuple[int, str]:
@@ -307,7 +195,7 @@ class Audit:
             "advice": tighter_check(subject, accepted),
         }
 
-    def _ask_judge(self, asker: Asker) -> dict[str, str]:
+    def ask_judge(self, asker: Asker) -> dict[str, str]:
         """Sorts the replies that reach a rubric. Returns the judge's errors, by id."""
         errors = {}
         answers = asker.each(lambda job: self._fools(asker, job[0].subject, job[1]), self.for_judge)
@@ -318,11 +206,10 @@ class Audit:
                 tried.accepted.append(wrong)
             else:
                 tried.rejected += 1
-        self.judge_failed = bool(errors)
         return errors
 
-    def figures(self, asker: Asker | None) -> Json:
-        errors, gaps = self._ask_judge(asker) if asker else {}, {}
+    def figures(self, judge_errors: Mapping[str, str], *, is_judged: bool) -> Json:
+        errors, gaps = dict(judge_errors), {}
         registry = self._inputs.grader.registry
         for tried in self._tried:
             if not tried.accepted and (gap := tried.gap()):
@@ -336,7 +223,7 @@ class Audit:
             "tried": sum(len(tried.accepted) + tried.rejected for tried in self._tried),
             "weak": [finding["id"] for finding in findings],
             "findings": findings,
-            "unjudged": [t.subject.case.id for t in self._tried if t.for_judge and not asker],
+            "unjudged": [t.subject.case.id for t in self._tried if t.for_judge and not is_judged],
             "unreached": list(gaps),
             "unreached_reasons": gaps,
             "errors": errors,
@@ -345,12 +232,70 @@ class Audit:
         }
 
 
-# What `audit` prints: each weak case with a wrong reply that it accepts, and what to do.
-
-_MOST_FINDINGS = 50
+# Faults of the sheet as a whole: repeated cases, and a score that one fixed reply can earn.
 
 
-def _finding(finding: Json) -> Iterator[str]:
+def duplicates(cases: Sequence[Case], columns: Collection[str]) -> list[list[str]]:
+    """Cases that send the same cells, files and turns, letter case and spacing aside."""
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for case in cases:
+        sent = tuple(" ".join(case.cells.get(name, "").casefold().split()) for name in columns)
+        groups.setdefault((*sent, *request_cells(case, ()).values()), []).append(case.id)
+    return [ids for ids in groups.values() if len(ids) > 1]
+
+
+def _answers_by_field(subjects: Sequence[Subject]) -> dict[str, Counter[str]]:
+    found: dict[str, Counter[str]] = defaultdict(Counter)
+    for subject in subjects:
+        for check, answer in subject.answers.items():
+            if subject.meanings[check].traits.compares != "pattern":
+                found[check.field][answer] += 1
+    return found
+
+
+def others_by_field(subjects: Sequence[Subject]) -> dict[str, Others]:
+    """Each field's commonest answers. They count as labels if they are few, and recur."""
+    return {
+        field: Others(
+            {answer: plain_form(answer) for answer, _ in answers.most_common(_MOST_ANSWERS)},
+            1 < len(answers) <= min(_MOST_LABELS, answers.total() / 1.5),
+        )
+        for field, answers in _answers_by_field(subjects).items()
+    }
+
+
+def _fixed_answers(subjects: Sequence[Subject]) -> list[str]:
+    """The commonest whole answer, and JSON with the commonest answer in each field."""
+    by_field = _answers_by_field(subjects)
+    whole = by_field.pop("", Counter()) + Counter(
+        as_text(stated)
+        for subject in subjects
+        for check in subject.free
+        if not check.field and (stated := subject.meanings[check].example) is not None
+    )
+    composed: Any = None
+    for field, answers in by_field.items():
+        answer, times = answers.most_common(1)[0]
+        if times > 1 or composed is None:
+            composed = placed(composed, steps(field), answer)
+    return [text for text, _ in whole.most_common(1)] + ([as_text(composed)] if composed else [])
+
+
+def commonest(subjects: Sequence[Subject]) -> Json | None:
+    """What always giving the commonest answer scores. A rubric counts as failed."""
+    scored: list[Json] = []
+    for answer in _fixed_answers(subjects):
+        reply = subjects[0].trials.framed(answer) or answer
+        outcomes = [(s.case.points, s.passes(reply, s.case.checks)) for s in subjects]
+        if (score := weighted_score(outcomes)) is not None:
+            scored.append({"answer": answer, "score": round(score, 4)})
+    return max(scored, key=lambda found: found["score"], default=None)
+
+
+# The report for a terminal
+
+
+def _finding_lines(finding: Json) -> Iterator[str]:
     checks = ", ".join(f"{c['kind']} {clip(c['expected'], 60)}" for c in finding["checks"])
     part = f"{finding['field']}: " if finding["field"] else ""
     yield f"WEAK   {clip(finding['id'])} (row {finding['row']})  {part}{checks}"
@@ -365,9 +310,9 @@ def _finding(finding: Json) -> Iterator[str]:
     yield f"{INDENT}Tighter: {part}{finding['advice']}"
 
 
-def audit_lines(found: Json) -> Iterator[str]:
+def _lines(found: Json) -> Iterator[str]:
     for finding in found["findings"][:_MOST_FINDINGS]:
-        yield from _finding(finding)
+        yield from _finding_lines(finding)
     if rest := found["weak"][_MOST_FINDINGS:]:
         yield f"WEAK   {listed(rest)} (--json has them all)"
     for name, reason in list(found["errors"].items())[:MOST_IN_FULL]:

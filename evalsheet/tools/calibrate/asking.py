@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from evalsheet.checks.judge import PairwiseJudge
 from evalsheet.core.records import Json, Reply, Request
@@ -19,8 +19,18 @@ from evalsheet.store.results import read_run
 Q = TypeVar("Q")
 T = TypeVar("T")
 Choice = tuple[str, str] | NoVerdict  # the winner and the reason, or why there is none
+# Shows progress through so many questions, and gives the function that counts one.
+Progress = Callable[[int], AbstractContextManager[Callable[[], None]]]
 NONE = "none"  # in place of a verdict that could not be had
 _WHERE = ("base_url", "api_key_env")
+
+
+class Report(NamedTuple):
+    """What `audit` or `calibrate` found."""
+
+    data: Json  # for --json
+    lines: list[str]  # for a terminal
+    fails: bool = False  # a check is weak, or the judge is under the bar
 
 
 def winner(choice: Choice) -> str:

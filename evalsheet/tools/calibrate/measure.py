@@ -1,10 +1,11 @@
 """Puts each labelled row to the judge, and says how far it agrees with people."""
 
 import math
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from statistics import NormalDist
+from statistics import NormalDist, correlation
 
 from evalsheet.checks.judge import RubricJudge
 from evalsheet.core.records import Json, Question
@@ -39,24 +40,26 @@ def agreement(human: Sequence[str], judge: Sequence[str], items: int) -> Json:
 
 def rank_correlation(xs: Sequence[float], ys: Sequence[float]) -> float | None:
     """Spearman's, or None if one side never varies."""
-    import pandas
-
     if len(set(xs)) < 2 or len(set(ys)) < 2:
         return None
-    return float(pandas.Series(xs).rank().corr(pandas.Series(ys).rank()))
+    return correlation(_ranks(xs), _ranks(ys))
 
 
-def correlation_p_value(correlation: float | None, n: int) -> float:
+def _ranks(values: Sequence[float]) -> list[float]:
+    """Equal values share the mean of their ranks."""
+    ordered = sorted(values)
+    return [(bisect_left(ordered, v) + bisect_right(ordered, v) + 1) / 2 for v in values]
+
+
+def correlation_p_value(rho: float | None, n: int) -> float:
     """The one-sided p-value of the correlation."""
-    return 1.0 if correlation is None else NormalDist().cdf(-correlation * math.sqrt(n - 1))
+    return 1.0 if rho is None else NormalDist().cdf(-rho * math.sqrt(n - 1))
 
 
 def confusion(human: Sequence[str], judge: Sequence[str]) -> dict[str, dict[str, int]]:
     """For each label, how often the judge gave each verdict."""
-    import pandas
-
-    table = pandas.crosstab(pandas.Series(human), pandas.Series(judge))
-    return {str(label): {str(k): int(n) for k, n in row.items()} for label, row in table.iterrows()}
+    pairs, verdicts = Counter(zip(human, judge, strict=True)), sorted(set(judge))
+    return {label: {v: pairs[label, v] for v in verdicts} for label in sorted(set(human))}
 
 
 # Puts each labelled row to the judge. A missing verdict counts as a disagreement.
