@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from evalsheet.api import regress, run
     from evalsheet.checks.grading import passes
     from evalsheet.checks.patterns import pattern
-    from evalsheet.checks.registry import Context, check
+    from evalsheet.checks.registry import Context, Ungradable, check
     from evalsheet.cli.regress import regress_command
     from evalsheet.cli.run import run_command
     from evalsheet.core.records import (
@@ -51,6 +51,7 @@ __all__ = [
     "Run",
     "Suite",
     "ToolCall",
+    "Ungradable",
     "Verdict",
     "check",
     "decide",
@@ -61,11 +62,12 @@ __all__ = [
     "run",
     "run_command",
 ]
+# The module of each name. The other names are records, in core.records.
 _HOMES = {
     "api": ("regress", "run"),
     "checks.grading": ("passes",),
     "checks.patterns": ("pattern",),
-    "checks.registry": ("Context", "check"),
+    "checks.registry": ("Context", "Ungradable", "check"),
     "cli.regress": ("regress_command",),
     "cli.run": ("run_command",),
     "errors": ("InputError", "NoVerdict"),
@@ -73,19 +75,6 @@ _HOMES = {
     "gate.decision": ("Decision",),
     "gate.steps": ("Gate",),
     "runs.suite": ("Suite",),
-    "core.records": (
-        "Attempt",
-        "Case",
-        "Check",
-        "Job",
-        "Message",
-        "Outcome",
-        "Reply",
-        "Result",
-        "Run",
-        "ToolCall",
-        "Verdict",
-    ),
 }
 
 
@@ -95,7 +84,7 @@ def __dir__() -> list[str]:
 
 def __getattr__(name: str) -> Any:
     """Each name is imported on first use, so that a command loads only what it needs."""
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"evalsheet.{home}"), name)
-    raise AttributeError(f"module 'evalsheet' has no attribute {name!r}")
+    if name not in __all__:
+        raise AttributeError(f"module 'evalsheet' has no attribute {name!r}")
+    home = next((home for home, names in _HOMES.items() if name in names), "core.records")
+    return getattr(import_module(f"evalsheet.{home}"), name)

@@ -187,7 +187,7 @@ def _require_a_day(expected: str) -> None:
         raise ValueError(f"{why}. Write it as 2024-03-05 or 5 March 2024") from None
 
 
-@built_in("date", Traits("date", inherited=False), _require_a_day)
+@built_in("date", Traits("date"), _require_a_day)
 def date(ctx: Context) -> Verdict:
     wanted = day_of(ctx.expected)
     try:

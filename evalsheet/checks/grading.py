@@ -105,7 +105,9 @@ class Grader:
 
     def __post_init__(self) -> None:
         known = self.registry.checks
-        by_cost = sorted(known, key=lambda n: (known[n].paid, not known[n].traits.embeds))
+        # Plug-ins go last and by name, or their order would be that of the sheet's rows.
+        names = sorted(known, key=lambda name: name if known[name].package else "")
+        by_cost = sorted(names, key=lambda name: (known[name].paid, not known[name].traits.embeds))
         self._cost = {name: rank for rank, name in enumerate(by_cost)}
         self._embedded = {name for name in known if known[name].traits.embeds}
         self._judged = {name for name in known if known[name].paid} - self._embedded

@@ -1,19 +1,23 @@
 """Builds a run's registry from assertions.py, and reads the sheet's checks against it."""
 
 import logging
+import pkgutil
 import re
 import sys
 import traceback
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
-from evalsheet.checks import dates, number, paid, retrieval, schema, structure, tools, words
+from evalsheet.checks import structure, words
 from evalsheet.checks.patterns import matches_anything, pattern, require_a_possible_match
+from evalsheet.checks.plugins import PlugIns
 from evalsheet.checks.registry import (
     BUILT_IN,
+    REGISTERED_BY,
     SUITE_MODULE,
     Definition,
     Registry,
@@ -26,12 +30,13 @@ from evalsheet.core.starter import STARTER, edited_scripts_run
 from evalsheet.core.text import as_name, nfc, quoted, suggest
 from evalsheet.errors import InputError
 from evalsheet.sheet.cases import BadCheck
+from evalsheet.usercode.sources import local_modules, modules_named
 from evalsheet.usercode.tracing import Touch, noting_touches
 
 log = logging.getLogger("evalsheet")
-_FAMILIES_BY_COST = [
-    m.__name__ for m in (words, number, dates, structure, retrieval, tools, schema, paid)
-]
+# Results list a case's checks in the order of their files, so this order must not change.
+# A new file needs no entry: it follows these, by name.
+_FIRST_FAMILIES = ("words", "number", "dates", "structure", "retrieval", "tools", "schema", "paid")
 # Suites hold their own copies of the starter's checks, so the traits of those are declared here.
 _STARTER_TRAITS = {
     "exact_match": Traits("whole"),
@@ -44,6 +49,34 @@ _CORRECTIONS = {
     "contains": words.forgiving_typography,
     "max_words": words.minding_unspaced_scripts,
 }
+_imports_of: dict[tuple[bytes, ...], set[str]] = {}  # by a suite's source, the modules it imports
+
+
+# Building the registry
+
+
+def load_registry(folder: Path) -> Registry:
+    """The starter's checks and the built-in ones, which the suite's own add to or replace.
+
+    Call it, and the checks, inside `environment.of_suite`, where the suite's modules can be found.
+    """
+    folder = folder.resolve()
+    starter = {
+        name: replace(definition, traits=_STARTER_TRAITS.get(name, definition.traits))
+        for name, definition in _checks_of(STARTER / "assertions.py").items()
+    }
+    standard = starter | {name: d for name, d in _built_in().items() if name not in starter}
+    checks = dict(standard)
+    touches: set[Touch] | None = None
+    if folder != STARTER and (script := folder / "assertions.py").exists():
+        touches = None if read_text(script) == read_text(STARTER / script.name) else set()
+        for name, own in _own_checks(script, touches).items():
+            checks[name] = _replacing(standard[name], own) if name in standard else own
+    for name, corrected in _CORRECTIONS.items():
+        if _code(checks[name]) == _code(starter[name]):
+            checks[name] = replace(checks[name], function=corrected(checks[name].function))
+    plug_ins = PlugIns(is_built_in=lambda kind: _parse_kind(kind).name in standard)
+    return Registry(folder, checks, plug_ins, touches=touches)
 
 
 def execute(path: Path) -> ModuleType:
@@ -80,34 +113,49 @@ def _code(definition: Definition) -> object:
     return code and (code.co_code, code.co_names)
 
 
-def load_registry(folder: Path) -> Registry:
-    """The starter's checks and the built-in ones, which the suite's own add to or replace.
+@cache
+def _built_in() -> dict[str, Definition]:
+    """The `@built_in` checks of every file in this package, cheapest first."""
+    files = (module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)]))
+    families = [import_module(f"evalsheet.checks.{n}").__name__ for n in (*_FIRST_FAMILIES, *files)]
+    return dict(sorted(BUILT_IN.items(), key=lambda c: families.index(c[1].function.__module__)))
 
-    Call it, and the checks, inside `environment.of_suite`, where the suite's modules can be found.
+
+def _own_checks(script: Path, touches: set[Touch] | None) -> dict[str, Definition]:
+    """The checks that the script registers, and those of the modules that it imports.
+
+    A module that Python has already run registers nothing again, so its checks are recalled if
+    the suite's code names it, or if this same code was the first to import it.
     """
-    folder = folder.resolve()
-    starter = _checks_of(STARTER / "assertions.py")
-    built_in = sorted(
-        BUILT_IN, key=lambda n: _FAMILIES_BY_COST.index(BUILT_IN[n].function.__module__)
+    before = set(REGISTERED_BY)
+    with noting_touches(touches):
+        found = _checks_of(script)
+    if modules := [m for m in list(REGISTERED_BY) if sys.modules.get(m.__name__) is m]:
+        files = local_modules([script], [script.parent])
+        names = _imports_of.setdefault(tuple(map(Path.read_bytes, files)), set())
+        names.update(*map(modules_named, files), (m.__name__ for m in modules if m not in before))
+        recalled = (REGISTERED_BY[module] for module in modules if module.__name__ in names)
+        found = {name: each for checks in recalled for name, each in checks.items()} | found
+    if not found:
+        log.warning('assertions.py registers no check. Put @check("name") above each one.')
+    return found
+
+
+def _replacing(standard: Definition, own: Definition) -> Definition:
+    """A suite's version of a standard check, which is given the same part of the reply."""
+    known = standard.traits
+    traits = Traits(
+        # Other code parses these cells, and the suite's version may spell them in its own way.
+        "" if known.compares in ("items", "date") else known.compares,
+        metric=own.traits.metric or (known.metric and not standard.paid),
+        json_field=known.json_field,
+        tool_calls=known.tool_calls,
+        example=known.example,
     )
-    checks = starter | {name: BUILT_IN[name] for name in built_in if name not in starter}
-    touches: set[Touch] | None = None
-    if folder != STARTER and (script := folder / "assertions.py").exists():
-        touches = None if read_text(script) == read_text(STARTER / script.name) else set()
-        with noting_touches(touches):
-            own = _checks_of(script)
-        if not own:
-            log.warning('assertions.py registers no check. Put @check("name") above each one.')
-        checks |= own
-    for name, corrected in _CORRECTIONS.items():
-        if _code(checks[name]) == _code(starter[name]):
-            checks[name] = replace(checks[name], function=corrected(checks[name].function))
-    # A check that replaces another of its name stands for the same thing in the sheet.
-    traits = {name: known.traits for name, known in BUILT_IN.items() if known.traits.inherited}
-    for name, known in (_STARTER_TRAITS | traits).items():
-        is_metric = known.metric or checks[name].traits.metric
-        checks[name] = replace(checks[name], traits=replace(known, metric=is_metric))
-    return Registry(folder, checks, touches=touches)
+    return replace(own, traits=traits)
+
+
+# Reading the sheet's checks
 
 
 class Kind(NamedTuple):
@@ -127,19 +175,23 @@ def _parse_kind(kind: str) -> Kind:
 
 
 def kind_of(registry: Registry, kind: str) -> Kind:
+    """Takes an assertion_type apart. A check whose own name starts with `not_` is no negation."""
     return Kind(kind, False, ()) if kind in registry.checks else _parse_kind(kind)
 
 
 def is_paid(registry: Registry, check: Check) -> bool:
+    """Whether the check asks a model: the judge or the embedder."""
     definition = registry.checks.get(check.kind)
     return definition is not None and definition.paid
 
 
 def is_judged(registry: Registry, check: Check) -> bool:
+    """Whether the check asks the judge."""
     return is_paid(registry, check) and not registry.checks[check.kind].traits.embeds
 
 
 def traits_of(registry: Registry, check: Check) -> Traits:
+    """The traits of the check, or of the one that it negates."""
     return registry.checks[kind_of(registry, check.kind).name].traits
 
 
@@ -167,15 +219,29 @@ def _doubt(traits: Traits, expected: str, negated: bool) -> str:
     return ""
 
 
+def _add_plug_in(registry: Registry, kind: str) -> None:
+    """Adds the plug-in's check that `kind` names or negates, if there is one."""
+    for name in (_parse_kind(kind).name, kind):
+        if name in registry.plug_ins.offered:
+            registry.touches = set() if registry.touches is None else registry.touches
+            with noting_touches(registry.touches):
+                registry.checks[name] = registry.plug_ins.load(name)
+            return
+
+
 def read_check(registry: Registry, typed: Check) -> Check:
     """The check in canonical form. Raises BadCheck for one that could not run."""
     kind = typed.kind if typed.kind in registry.checks else as_name(typed.kind)
+    if kind and kind_of(registry, kind).name not in registry.checks:
+        _add_plug_in(registry, kind)
     name, negated, arguments = kind_of(registry, kind)
     definition = registry.checks.get(name)
     if name == "recall@k" and not arguments:
         raise BadCheck("assertion_type", "put a number in place of K, as in recall@5.")
     if definition is None:
-        known = [("not_" if negated else "") + n.replace("@k", "@5") for n in registry.checks]
+        # A blank cell may be in a title row or a draft, which is no reason to scan for plug-ins.
+        names = dict.fromkeys([*registry.checks, *(registry.plug_ins.offered if kind else ())])
+        known = [("not_" if negated else "") + n.replace("@k", "@5") for n in names]
         hint = suggest(kind, known) or f" Use one of: {', '.join(known)}."
         what = f"{quoted(typed.kind)} is not a check." if kind else "it is blank."
         raise BadCheck("assertion_type", what + hint)

@@ -1,13 +1,11 @@
 """The built-in checks that ask a model: an embedder, or the judge."""
 
 import re
-from dataclasses import replace
 
 from evalsheet.checks.registry import Context, Traits, built_in
 from evalsheet.core.records import Verdict
 from evalsheet.core.text import quoted
 
-_PAID = Traits(metric=True, inherited=False)
 _BAR = re.compile(r"(.*\S)\s*(?:>=|≥)\s*(\d*[.,]?\d+)", re.DOTALL)
 
 
@@ -19,7 +17,7 @@ def text_and_bar(expected: str) -> tuple[str, float]:
     return match[1], bar
 
 
-@built_in("similar", replace(_PAID, embeds=True), text_and_bar, paid=True)
+@built_in("similar", Traits(metric=True, embeds=True), text_and_bar, paid=True)
 def similar(ctx: Context) -> Verdict:
     text, bar = text_and_bar(ctx.expected)
     cosine = round(ctx._similarity(text, ctx.actual), 6)
@@ -34,12 +32,12 @@ def _judged(ctx: Context) -> Verdict:
     return Verdict(rating >= ctx.threshold, f"judged {rating}/5: {reason}")
 
 
-@built_in("matches_reference", replace(_PAID, prompt="matches_reference"), paid=True)
+@built_in("matches_reference", Traits(metric=True, prompt="matches_reference"), paid=True)
 def matches_reference(ctx: Context) -> Verdict:
     """A reply that is the reference, word for word, needs no judge."""
     return Verdict(True) if ctx.actual == ctx.expected else _judged(ctx)
 
 
-@built_in("faithful", replace(_PAID, prompt="faithful", names_source=True), paid=True)
+@built_in("faithful", Traits(metric=True, prompt="faithful", names_source=True), paid=True)
 def faithful(ctx: Context) -> Verdict:
     return _judged(ctx)

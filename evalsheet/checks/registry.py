@@ -1,7 +1,5 @@
 """What a check is, and how `@check` makes one known."""
 
-import builtins
-import importlib
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -9,13 +7,29 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType, ModuleType
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Literal, TypeVar
 from weakref import WeakKeyDictionary
 
 from evalsheet.core.records import Json, Verdict
 from evalsheet.core.text import as_name
 from evalsheet.errors import NoVerdict
 from evalsheet.usercode.tracing import Touch
+
+if TYPE_CHECKING:
+    from evalsheet.checks.plugins import PlugIns
+
+CheckFunction = Callable[["Context"], bool | Verdict]
+F = TypeVar("F", bound=CheckFunction)
+
+SUITE_MODULE = "evalsheet_suite_"  # before the module name of a suite's script
+BUILT_IN: dict[str, "Definition"] = {}
+# Python runs a module only once, so the checks that importing it registered are kept.
+REGISTERED_BY: WeakKeyDictionary[ModuleType, dict[str, "Definition"]] = WeakKeyDictionary()
+_collecting: ContextVar[dict[str, "Definition"]] = ContextVar("checks")
+
+
+class Ungradable(Exception):
+    """Raised by a check when the reply lacks what it needs. The check fails, even under `not_`."""
 
 
 def _no_judge(rubric: str) -> tuple[int, str]:
@@ -41,13 +55,9 @@ class Context:
     _similarity: Callable[[str, str], float] = _no_embedder
 
 
-CheckFunction = Callable[[Context], bool | Verdict]
-F = TypeVar("F", bound=CheckFunction)
-
-
 @dataclass(frozen=True, slots=True)
 class Traits:
-    """What a check is, for the code around it. None of that code tests a check's name."""
+    """How a check reads `expected` and the reply, so that other code need not test its name."""
 
     # How `expected` relates to the reply. Blank if only the check itself knows.
     compares: Literal[
@@ -62,95 +72,57 @@ class Traits:
     json_field: bool = False  # a `field` reaches it as JSON, so a string keeps its quotes
     tool_calls: bool = False  # it reads the reply's tool calls
     example: Callable[[str], object] | None = None  # from `expected`, the least JSON that passes
-    # A suite's own check of this name has these traits too. Not so for a name that is newer than
-    # the first release, which suites may already use for something else.
-    inherited: bool = True
 
     @property
     def takes_schema(self) -> bool:
-        """`expected` may name a file. Nothing is normalised, since a schema counts code points."""
+        """Whether `expected` is a schema or its file. Then no text is normalised."""
         return self.compares == "schema"
 
 
 @dataclass(frozen=True, slots=True)
 class Definition:
+    """A check's function, with what was declared about it."""
+
     function: CheckFunction
     paid: bool
     validate: Callable[[str], object] | None
     traits: Traits = Traits()
     # Whether the reply has what `not_` forbids, for a check that can fail for other reasons too.
     forbidden: CheckFunction | None = None
+    package: str = ""  # of a plug-in's check: the package's name and version
 
 
 @dataclass
 class Registry:
-    """The checks of one run, cheapest first."""
+    """The checks of one run, cheapest first. A plug-in's is added when the sheet names it."""
 
     folder: Path
-    checks: dict[str, Definition] = field(default_factory=dict)
+    checks: dict[str, Definition]
+    plug_ins: "PlugIns"
     schemas: dict[str, str] = field(default_factory=dict)  # the text of each schema file in use
     warned: set[str] = field(default_factory=set)  # each `expected` that has drawn a warning
-    # The files that the suite's own checks have used. None if it has only the starter's.
+    # The files that the suite's own checks and plug-ins have used. None if it has neither.
     touches: set[Touch] | None = None
-
-
-class Ungradable(Exception):
-    """The reply lacks what the check needs. That fails, even under `not_`."""
-
-
-BUILT_IN: dict[str, Definition] = {}
-_collecting: ContextVar[dict[str, Definition] | None] = ContextVar("checks", default=None)
-# Python runs a module only once, so the checks that importing it defines are kept for next time.
-_defined_by: WeakKeyDictionary[ModuleType, dict[str, Definition]] = WeakKeyDictionary()
-SUITE_MODULE = "evalsheet_suite_"
-
-
-def _keep(name: str, definition: Definition) -> None:
-    """Gives the check to the suite that is loading, and to each module that is being imported."""
-    if (found := _collecting.get()) is not None:
-        found[name] = definition
-    frame: FrameType | None = sys._getframe()
-    while frame and not (owner := frame.f_globals.get("__name__", "")).startswith(SUITE_MODULE):
-        if frame.f_code.co_name == "<module>" and owner != "__main__" and owner in sys.modules:
-            _defined_by.setdefault(sys.modules[owner], {})[name] = definition
-        frame = frame.f_back
-
-
-def _recalling(importer: Callable[..., ModuleType]) -> Callable[..., ModuleType]:
-    """An importer that also keeps the checks of a module which has already run."""
-
-    def load(name: str, *args: Any, **keywords: Any) -> ModuleType:
-        module = importer(name, *args, **keywords)
-        if _defined_by and (found := _collecting.get()) is not None:
-            members = (args[2] if len(args) > 2 else keywords.get("fromlist")) or ()
-            base = module.__name__ if members else name
-            for path in [base, *(f"{base}.{member}" for member in members)]:
-                for known, checks in list(_defined_by.items()):
-                    if f"{path}.".startswith(f"{known.__name__}.") and (
-                        sys.modules.get(known.__name__) is known
-                    ):
-                        for kind in [kind for kind in checks if kind not in found]:
-                            _keep(kind, checks[kind])
-        return module
-
-    return load
 
 
 @contextmanager
 def collecting() -> Iterator[dict[str, Definition]]:
-    """Gathers the checks that are defined meanwhile, so that suites never see each other's."""
+    """Gathers the checks that are registered meanwhile, so that suites never see each other's."""
     found: dict[str, Definition] = {}
     token = _collecting.set(found)
-    importers = builtins.__import__, importlib.import_module
-    builtins.__import__, importlib.import_module = (
-        _recalling(importers[0]),
-        _recalling(importers[1]),
-    )
     try:
         yield found
     finally:
-        builtins.__import__, importlib.import_module = importers
         _collecting.reset(token)
+
+
+def _modules_being_imported() -> Iterator[ModuleType]:
+    """Innermost first, up to the suite's script if one is running."""
+    frame: FrameType | None = sys._getframe()
+    while frame and not (name := frame.f_globals.get("__name__", "")).startswith(SUITE_MODULE):
+        if frame.f_code.co_name == "<module>" and name != "__main__" and name in sys.modules:
+            yield sys.modules[name]
+        frame = frame.f_back
 
 
 def check(
@@ -168,15 +140,16 @@ def check(
     """
     if not isinstance(name, str):
         raise TypeError('@check needs a name, as in @check("max_words")')
-
     if not isinstance(metric, bool):
         raise TypeError("metric is True or False. The metric takes the name of the check")
 
     def register(function: F) -> F:
-        earlier = (_collecting.get() or {}).get(as_name(name))
-        if earlier and earlier.function.__module__ == function.__module__:
+        kind, found = as_name(name), _collecting.get({})
+        if kind in found and found[kind].function.__module__ == function.__module__:
             raise ValueError(f'two checks are called "{name}". Rename or delete one')
-        _keep(as_name(name), Definition(function, paid, validate, Traits(metric=metric)))
+        found[kind] = Definition(function, paid, validate, Traits(metric=metric))
+        for module in _modules_being_imported():
+            REGISTERED_BY.setdefault(module, {})[kind] = found[kind]
         return function
 
     return register
@@ -190,7 +163,7 @@ def built_in(
     *,
     paid: bool = False,
 ) -> Callable[[F], F]:
-    """Like `check`, for the checks that every suite has."""
+    """Like `check`, for the checks that every suite has. Any file of this package may use it."""
 
     def register(function: F) -> F:
         BUILT_IN[name] = Definition(function, paid, validate, traits, forbidden)

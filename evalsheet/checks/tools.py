@@ -109,10 +109,9 @@ def _has_order(ctx: Context) -> Verdict:
     return Verdict(False, f"expected {ctx.expected}, got {clip(' > '.join(called)) or 'no call'}")
 
 
-_ORDER = Traits("json", tool_calls=True, example=_in_order, inherited=False)
-
-
-@built_in("tool_order", _ORDER, _wanted_order, _has_order)
+@built_in(
+    "tool_order", Traits("json", tool_calls=True, example=_in_order), _wanted_order, _has_order
+)
 def tool_order(ctx: Context) -> Verdict:
     return _has_order(ctx) and _valid(ctx, _wanted_order(ctx.expected))
 

@@ -107,7 +107,7 @@ def minding_unspaced_scripts(max_words: CheckFunction) -> CheckFunction:
     return check
 
 
-@built_in(REVIEW, Traits(scores=False, inherited=False))
+@built_in(REVIEW, Traits(scores=False))
 def review(ctx: Context) -> bool:
     """It only reads the reply, so that the results say if that was cut off."""
     return True
@@ -147,7 +147,7 @@ def _register(name: str, *, needs_all: bool, cased: bool) -> None:
         reason = f"expected not to find {_named(found)} in {quoted(ctx.actual)}"
         return Verdict(found == items if needs_all else bool(found), reason)
 
-    @built_in(name, Traits("items", inherited=False), items_of, has_forbidden)
+    @built_in(name, Traits("items"), items_of, has_forbidden)
     def contains(ctx: Context) -> Verdict:
         items, text = items_of(ctx.expected), case(ctx.actual)
         missing = [item for item in items if case(item) not in text]

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from evalsheet.checks.judge import RUBRIC, JudgePrompt
+from evalsheet.checks.loading import kind_of
 from evalsheet.core.files import read_text
 from evalsheet.core.records import Case, Fingerprints, Json
 from evalsheet.core.snapshots import request_cells
@@ -56,6 +57,7 @@ def _prompts_in_use(inputs: Inputs) -> dict[str, JudgePrompt]:
 
 
 def grading(inputs: Inputs, judge_name: str | None) -> dict[str, str]:
+    """The fingerprint or name of each thing that decides how a reply is graded."""
     folder, settings = inputs.folder, inputs.settings
     own = folder / "assertions.py"
     parts = {
@@ -73,6 +75,12 @@ def grading(inputs: Inputs, judge_name: str | None) -> dict[str, str]:
             parts["judge_code"] = _function_code(folder, target)
     schemas = inputs.grader.registry.schemas
     parts |= {name: digest(parse_json(schemas[name])) for name in sorted(schemas)}
+    registry = inputs.grader.registry
+    if plug_ins := {name: d.package for name, d in registry.checks.items() if d.package}:
+        kinds = {check.kind for case in inputs.cases if not case.skip for check in case.checks}
+        used = plug_ins.keys() & {kind_of(registry, kind).name for kind in kinds}
+        # By check and not by package, so that another package's check of that name is a change.
+        parts |= {f"plug-in:{name}": plug_ins[name] for name in sorted(used)}
     return parts | inputs.rules.grading
 
 

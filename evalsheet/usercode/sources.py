@@ -63,6 +63,20 @@ def imported_names(tree: ast.Module) -> Iterator[tuple[str, int]]:
                 yield f"{node.module or ''}.{alias.name}".strip("."), node.level
 
 
+def modules_named(path: Path) -> set[str]:
+    """The modules that a file imports by their full names, with the packages that hold them.
+
+    If it uses importlib, any of its strings may be such a name.
+    """
+    names: set[str] = set()
+    with suppress(InputError):
+        tree = _parse(path)
+        names.update(name for name, dots in imported_names(tree) if not dots)
+        if _IMPORT_BY_NAME.search(path.read_bytes()):
+            names |= _names_in_strings(tree)
+    return {name.rsplit(".", n)[0] for name in names for n in range(name.count(".") + 1)}
+
+
 def _imported(
     path: Path, tree: ast.Module, roots: Sequence[Path], further: Sequence[Path]
 ) -> Iterator[Path]:

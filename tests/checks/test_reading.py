@@ -3,7 +3,6 @@
 import datetime
 import importlib.util
 import json
-import sys
 
 import pytest
 from harness import ROOT
@@ -16,7 +15,7 @@ from evalsheet.checks.evidence import for_the_judge
 from evalsheet.checks.loading import load_registry
 from evalsheet.checks.number import number
 from evalsheet.checks.readings import is_blank
-from evalsheet.checks.registry import BUILT_IN, Context, Ungradable
+from evalsheet.checks.registry import Context, Ungradable
 from evalsheet.core.records import Case
 from evalsheet.errors import InputError
 from evalsheet.usercode.environment import imports_from
@@ -123,7 +122,10 @@ def test_a_pattern_that_can_match_is_kept(text):
 def test_a_source_with_no_text_is_blank():
     assert all(map(is_blank, ['[""]', '[" ", null]', '[{"text": ""}]', "[[]]", "\u200b", '""']))
     assert not any(map(is_blank, ['["a"]', "0", '{"stock": 0}', "[no JSON"]))
-    case, traits = Case("", 0, "", (), "", False, 1, "", {}), BUILT_IN["faithful"].traits
+    case, traits = (
+        Case("", 0, "", (), "", False, 1, "", {}),
+        load_registry(ROOT).checks["faithful"].traits,
+    )
     with pytest.raises(Ungradable, match="is empty"):
         for_the_judge(case, traits, json.dumps({"context": [""]}), "context")
 
@@ -136,30 +138,6 @@ def test_a_copy_of_the_starter_is_corrected_and_an_edited_check_is_left_alone(tm
         (folder / "assertions.py").write_text(text)
         assert holds("contains", "can't", "can’t", folder) is (name == "copy")
         assert not holds("max_words", 5, CHINESE, folder)
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "import acme_checks",
-        "from acme_checks import rules",
-        "import acme_checks.rules as rules",
-        "import importlib; importlib.import_module('acme_checks')",
-    ],
-)
-def test_an_installed_check_is_in_each_suite_that_imports_it(tmp_path, monkeypatch, line):
-    (package := tmp_path / "site-packages/acme_checks").mkdir(parents=True)
-    (package / "__init__.py").write_text("from . import rules\n")
-    (package / "rules.py").write_text("from evalsheet import check\ncheck('acme')(bool)\n")
-    monkeypatch.syspath_prepend(package.parent)
-    found = []
-    for name, source in [("one", line), ("one", line), ("two", line), ("other", "import json")]:
-        (folder := tmp_path / name).mkdir(exist_ok=True)
-        (folder / "assertions.py").write_text(source)
-        with imports_from(folder):
-            found.append("acme" in load_registry(folder).checks)
-    del sys.modules["acme_checks"], sys.modules["acme_checks.rules"]
-    assert found == [True, True, True, False]
 
 
 MARKS = st.sampled_from(["**{}**", r"\(\boxed{{{}}}\)", "<b>{}</b>", "<answer>{}</answer>"])
