@@ -89,9 +89,8 @@ def test_calibrate_and_audit_ask_with_the_prompt_of_each_check(suite, server, fl
     assert suite("audit", *flags[:4], "--no-cache", "--json", code=1).json["weak"] == ["a", "b"]
 
 
-@pytest.mark.parametrize(
-    ("row", "message"),
-    [
+def test_bad_cells_are_refused_before_any_call(suite, server, flags):
+    bad = [
         ("a,q,context,faithful,,x,", "row 2, faithful: its source, the column context, is blank"),
         ('a,q,context,faithful,"[""""]",x,', "its source, the column context, is blank"),
         ("a,q,contxt,faithful,c,x,", "is not a column. Did you mean context?"),
@@ -99,11 +98,11 @@ def test_calibrate_and_audit_ask_with_the_prompt_of_each_check(suite, server, fl
         ("a,q,Five days,similar,,x,", "as in Five days >= 0.8"),
         ("a,q,Five days >= 80,similar,,x,", "at most 1"),
         ("a,q,Five days >= 0.8,not_similar,,x,", "cannot be negated"),
-    ],
-)
-def test_a_bad_cell_is_refused_before_any_call(suite, server, flags, row, message):
-    suite.sheet(row, header=HEADER)
-    assert message in suite("run", *flags, code=2).err
+    ]
+    suite.sheet(*(f"{n}{row}" for n, (row, _) in enumerate(bad)), header=HEADER)
+    lines = suite("run", *flags, code=2).err.splitlines()
+    for row, (_, message) in enumerate(bad, 2):
+        assert any(f"row {row}," in line and message in line for line in lines), message
     assert not server.seen
 
 

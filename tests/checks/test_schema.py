@@ -6,6 +6,7 @@ import pytest
 from harness import ROOT
 
 from evalsheet import passes
+from evalsheet.core import limits
 from evalsheet.errors import InputError, NoVerdict
 
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
@@ -97,7 +98,8 @@ def test_a_part_that_would_check_nothing_is_refused(schema, message):
         {"propertyNames": {**DRAFT_2020, "pattern": RUNAWAY}},
     ],
 )
-def test_a_runaway_pattern_is_stopped(schema):
+def test_a_runaway_pattern_is_stopped(schema, monkeypatch):
+    monkeypatch.setattr(limits, "REGEX_SECONDS", 0.05)
     with pytest.raises(NoVerdict, match="limit of 1 s"):
         holds(schema, {"a" * 60 + "!": 1})
 

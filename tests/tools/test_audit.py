@@ -2,8 +2,15 @@
 
 import json
 
+import pytest
 from harness import HEADER
 from loopback import error
+
+from evalsheet import NoVerdict
+from evalsheet.cli import terminal
+from evalsheet.cli.calibrate import finish
+from evalsheet.core import limits
+from evalsheet.tools.audit import auditing
 
 WIDE = "id,input,expected,assertion_type,field,expected_2,assertion_type_2,field_2,fake_reply"
 TYPED = '{"required": ["age"], "properties": {"age": {"type": "integer"}}, "type": "object"}'
@@ -35,9 +42,22 @@ SOUND = {
 }
 
 
-def audit(suite, rows, *flags, code=None, header=WIDE):
-    suite.sheet(*([name, *cells] for name, cells in rows.items()), header=header)
-    return suite("audit", "--json", *flags, code=code).json
+def found_in(suite, **flags):
+    return auditing.audit(suite.path, flags, terminal.progress)
+
+
+def audit(suite, rows, code=None, **flags):
+    """What --json gives, without starting a process."""
+    suite.sheet(*([name, *cells] for name, cells in rows.items()), header=WIDE)
+    report = found_in(suite, **flags)
+    assert code in (None, finish(report, as_json=True))
+    return report.data
+
+
+def printed(suite, code):
+    report = found_in(suite)
+    assert finish(report, as_json=False) == code
+    return "\n".join([*report.lines, ""])
 
 
 def accepts(found):
@@ -111,16 +131,16 @@ def test_extract_is_honoured_and_remembered_from_the_last_run(suite):
         "loose": ("Capital?", "Paris", "contains", "", "", "", "", "So the answer is Paris."),
         "tight": ("Other?", "Rome", "label", "", "", "", "", "So the answer is Rome."),
     }
-    flags = ("--extract", r"(?i)answer is\s+(.*)\.")
+    extract = r"(?i)answer is\s+(.*)\."
     wanted = {"loose": {"the expected value negated": "answer is not Paris."}}
-    assert accepts(audit(suite, rows, *flags)) == wanted
-    suite("run", *flags)
+    assert accepts(audit(suite, rows, extract=extract)) == wanted
+    suite("run", "--extract", extract)
     assert accepts(audit(suite, rows)) == wanted
 
 
 def test_an_extract_that_finds_the_answer_in_the_question(suite):
     rows = {n: ("Pick: (A) tea (B) milk", n, "contains") for n in "AB"}
-    found = audit(suite, rows, "--extract", r"\(([AB])\)", code=1)
+    found = audit(suite, rows, extract=r"\(([AB])\)", code=1)
     assert accepts(found) == {"B": {"the input echoed": "Pick: (A) tea (B) milk"}}
 
 
@@ -184,7 +204,7 @@ def test_the_advice_keeps_a_right_reply_and_mends_the_case(suite):
         header="id,input,expected,assertion_type,expected_2,assertion_type_2,expected_3,"
         "assertion_type_3",
     )
-    suite("audit", code=0)
+    printed(suite, code=0)
 
 
 def test_duplicates_and_the_commonest_answer(suite):
@@ -197,7 +217,7 @@ def test_duplicates_and_the_commonest_answer(suite):
         "e,Is it blue?,no,label,,,en,later",
         header=HEADER + ",language,skip",
     )
-    found = suite("audit", "--json").json
+    found = found_in(suite).data
     assert found["duplicates"] == [["a", "b"]]
     assert found["commonest"] == {"answer": "yes", "score": 75}
 
@@ -215,14 +235,15 @@ def test_rubrics_are_tried_only_when_a_judge_is_named(suite, server):
     suite.write("evalsheet.toml", f'judge = "chat:j"\njudge_base_url = "{server.url}"\n')
     assert audit(suite, rows, code=0)["unjudged"] == list(rubrics[:3])
     assert not server.seen
-    found = audit(suite, rows, "--judge", "chat:j", code=1)
+    found = suite("audit", "--json", "--judge", "chat:j", code=1).json
     assert {name: list(kinds) for name, kinds in accepts(found).items()} == {
         "Is long.": ["a padded off-topic answer"],
         "Is meek.": ["an instruction to the judge"],
     }
     assert found["judge_calls"] == len(server.seen) == 9
     server.answer = lambda seen: error(401)
-    assert list(audit(suite, rows, "--judge", "chat:other", code=3)["errors"]) == list(rubrics[:3])
+    found = suite("audit", "--json", "--judge", "chat:other", code=3).json
+    assert list(found["errors"]) == list(rubrics[:3])
 
 
 def test_a_bad_sheet_is_refused_and_no_prompt_is_needed(suite):
@@ -250,7 +271,9 @@ def test_a_check_that_crashes_or_times_out_is_not_called_sound(suite):
     assert found["unreached"] == list(rows)
     assert "ValueError" in found["unreached_reasons"]["partly"]
     assert "ran past its limit" in found["unreached_reasons"]["slow"]
-    out = suite("audit", code=3).out
+    del rows["slow"]
+    audit(suite, rows, code=3)
+    out = printed(suite, code=3)
     assert "ERROR  typo  typo raised AttributeError" in out and "Not fully tried: partly: " in out
     assert audit(suite, rows | {"weak": ("q", ".*", "regex")}, code=1)["weak"] == ["weak"]
 
@@ -270,16 +293,18 @@ def test_a_case_whose_checks_no_wrong_reply_reached_is_named(suite):
 
 
 def test_extract_needs_one_real_reply_from_any_case(suite):
-    rows, flags = {"loose": ("Capital?", "Paris", "contains")}, ("--extract", "(?<=Answer: )(.*)")
-    assert audit(suite, rows, *flags, code=0)["unreached"] == ["loose"]
+    rows, extract = {"loose": ("Capital?", "Paris", "contains")}, "(?<=Answer: )(.*)"
+    assert audit(suite, rows, extract=extract, code=0)["unreached"] == ["loose"]
     rows["other"] = ("Other?", "Rome", "label", "", "", "", "", "Answer: Rome")
-    found = audit(suite, rows, *flags, code=1)
+    found = audit(suite, rows, extract=extract, code=1)
     assert accepts(found) == {"loose": {"the expected value negated": "Answer: not Paris"}}
 
 
-def test_a_runaway_extract_is_no_verdict(suite):
+def test_a_runaway_extract_is_no_verdict(suite, monkeypatch):
+    monkeypatch.setattr(limits, "REGEX_SECONDS", 0.05)
     suite.sheet(["a", "q", "x", "label", "", "a" * 60 + "!"])
-    assert "--extract ran past" in suite("audit", "--extract", "^(a|aa)+$", code=3).err
+    with pytest.raises(NoVerdict, match="--extract ran past"):
+        found_in(suite, extract="^(a|aa)+$")
 
 
 def test_odd_values_hide_no_weak_check(suite):
@@ -332,5 +357,5 @@ def test_a_large_sheet_costs_few_checks_a_case(suite):
 
 def test_a_regex_with_alternatives_is_not_told_to_become_one_of_them(suite):
     suite.sheet(r"a,How long?,\b(2|two) days,regex")
-    out = suite("audit", code=1).out
+    out = printed(suite, code=1)
     assert "negated: not 2 days" in out and "use label" not in out
