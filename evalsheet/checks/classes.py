@@ -1,4 +1,4 @@
-"""Which label each reply gave. It is read from the stored reply, so older results have it too."""
+"""Finds which label each reply gave. It reads the stored reply, so older results have it too."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress

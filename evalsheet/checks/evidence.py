@@ -19,7 +19,7 @@ _NAME = re.compile(r"(?<!\{)\{([^{}\n]{1,200})\}")
 
 
 def _cell(case: Case, column: str) -> str:
-    """A later turn need not repeat the cells that set the conversation up."""
+    """The latest turn's cell that is filled in, since a later turn need not repeat it."""
     cells = (turn.cells.get(column, "").strip() for turn in reversed(case.turns))
     return next(filter(None, cells), "")
 
@@ -35,14 +35,15 @@ def _names_in(check: Check, traits: Traits) -> list[str]:
 
 
 def columns_shown(check: Check, traits: Traits, columns: Collection[str]) -> list[str]:
+    """The columns whose cells this check shows the judge."""
     return [name for name in _names_in(check, traits) if _can_be_shown(name, columns)]
 
 
 def for_the_judge(case: Case, traits: Traits, reply: str, text: str) -> str:
-    """`text` is what a check gave to `ctx.judge`. Raises Ungradable."""
-    if traits.names_source and as_name(text) in case.cells:
-        return _cell(case, as_name(text))
+    """The rubric with its cells filled in, or the source that it names. Raises Ungradable."""
     if traits.names_source:
+        if as_name(text) in case.cells:
+            return _cell(case, as_name(text))
         try:
             source = select_field(reply, text, as_json=False).strip()
         except Ungradable as lack:

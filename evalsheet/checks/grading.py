@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from evalsheet.checks.evidence import for_the_judge
 from evalsheet.checks.loading import kind_of, load_registry, read_check, traits_of
@@ -27,8 +28,16 @@ from evalsheet.usercode.tracing import noting_touches
 AskJudge = Callable[[str, str, str], tuple[int, str]]
 Similarity = Callable[[str, str], float]
 _PLAIN_VERDICTS = (Verdict(False), Verdict(True))
-_Helpers = tuple[AskJudge | None, Similarity | None]
 _SLOW_PATTERN = f"a regex ran past its limit of {limits.REGEX_SECONDS:g} s; simplify the pattern"
+
+_registry_once = cache(load_registry)
+
+
+class _Models(NamedTuple):
+    """Whom the paid checks may ask."""
+
+    judge: AskJudge | None
+    similarity: Similarity | None
 
 
 def _leak(reply: Reply) -> str:
@@ -61,7 +70,7 @@ def _as_verdict(answer: bool | Verdict) -> Verdict:
 
 
 class _WatchedRow(Mapping[str, str]):
-    """A cell that a check reads is part of the test, so the gate must learn which those are."""
+    """A case's cells, noting which are read: a cell that a check reads is part of the test."""
 
     def __init__(self, cells: Mapping[str, str], read: set[str]) -> None:
         self._cells, self._read = cells, read
@@ -77,24 +86,23 @@ class _WatchedRow(Mapping[str, str]):
         return len(self._cells)
 
 
-def _with_helpers(
-    context: Context, case: Case, traits: Traits, reply: Reply, helpers: _Helpers
-) -> Context:
-    judge, similarity = helpers
-    if similarity:
-        return replace(context, _similarity=similarity)
+def _judge_for(
+    case: Case, traits: Traits, reply: Reply, output: str, judge: AskJudge
+) -> Callable[[str], tuple[int, str]]:
+    """The `ctx.judge` of one check, which shows the judge `output` and the rubric's evidence."""
 
     def ask(text: str) -> tuple[int, str]:
-        assert judge
         rubric = for_the_judge(case, traits, reply.actual, text)
         with noting_touches(None):  # the judge's own files are not the check's
-            return judge(traits.prompt, context.actual, rubric)
+            return judge(traits.prompt, output, rubric)
 
-    return replace(context, judge=ask)
+    return ask
 
 
 @dataclass
 class Grader:
+    """Grades replies with a suite's checks and settings."""
+
     registry: Registry
     extract: str = ""
     threshold: int = 4
@@ -114,14 +122,16 @@ class Grader:
         self._unscored = {name for name in known if not known[name].traits.scores}
 
     def is_unscored(self, case: Case) -> bool:
-        """Whether it has no check yet. Then no rule is applied to it either."""
+        """Whether the case has no check yet. Then no rule is applied to it either."""
         kinds = self._unscored
         return case.checks[0].kind in kinds and all(c.kind in kinds for c in case.own_checks)
 
     def needs_judge(self, case: Case) -> bool:
+        """Whether grading the case may ask the judge."""
         return any(c.kind in self._judged for c in case.checks) and not self.is_unscored(case)
 
     def needs_embedder(self, case: Case) -> bool:
+        """Whether grading the case may ask the embedder."""
         return any(c.kind in self._embedded for c in case.checks) and not self.is_unscored(case)
 
     def grade(
@@ -131,36 +141,41 @@ class Grader:
         judge: AskJudge | None = None,
         similarity: Similarity | None = None,
     ) -> list[Outcome]:
-        """Every free check runs, since metrics need them. Paid ones need someone to ask."""
+        """The outcome of each check, cheapest first.
+
+        Every free check runs, since metrics need them. A paid one is skipped if its model is not
+        given.
+        """
         checks = sorted(case.checks, key=lambda c: self._cost[kind_of(self.registry, c.kind).name])
         outcomes: list[Outcome] = []
-        unscored = self.is_unscored(case)
+        unscored, models = self.is_unscored(case), _Models(judge, similarity)
         for check in checks:
-            judged, embedded = check.kind in self._judged, check.kind in self._embedded
-            helpers = judge if judged else None, similarity if embedded else None
             if check.kind in self._unscored:
-                reason = self._outcome(case, check, reply, helpers).reason
+                reason = self._outcome(case, check, reply, models).reason
                 outcomes.append(Outcome(check, "unscored", reason))
             elif unscored:
                 outcomes.append(Outcome(check, "unscored"))
-            elif (judged or embedded) and (
-                not any(helpers) or any(self._stops(earlier, check) for earlier in outcomes)
-            ):
+            elif self._is_skipped(check, models, outcomes):
                 outcomes.append(Outcome(check, "skip"))
             else:
-                outcomes.append(self._outcome(case, check, reply, helpers))
+                outcomes.append(self._outcome(case, check, reply, models))
         return outcomes
 
-    def _stops(self, earlier: Outcome, paid: Check) -> bool:
-        """A rule's failure stops nothing, or a rule that is allowed to fail could hide a break."""
-        if earlier.status == "fail":
-            return not (self.all_checks or earlier.check.rule or paid.is_critical)
-        return earlier.status == "error"
+    def _is_skipped(self, check: Check, models: _Models, earlier: list[Outcome]) -> bool:
+        """Whether a paid check has no model to ask, or comes after an error or a failure."""
+        if check.kind not in self._judged and check.kind not in self._embedded:
+            return False
+        if not (models.judge if check.kind in self._judged else models.similarity):
+            return True
+        # A rule's failure stops nothing, or a rule that is allowed to fail could hide a break.
+        failed = any(outcome.status == "fail" and not outcome.check.rule for outcome in earlier)
+        erred = any(outcome.status == "error" for outcome in earlier)
+        return erred or (failed and not (self.all_checks or check.is_critical))
 
-    def _outcome(self, case: Case, check: Check, reply: Reply, helpers: _Helpers) -> Outcome:
+    def _outcome(self, case: Case, check: Check, reply: Reply, models: _Models) -> Outcome:
         try:
             with noting_touches(self.registry.touches):
-                verdict = self._verdict(case, check, reply, helpers)
+                verdict = self._verdict(case, check, reply, models)
         except Ungradable as lack:
             is_metric = traits_of(self.registry, check).metric
             verdict = Verdict(False, str(lack), 0.0 if is_metric else None)
@@ -204,7 +219,7 @@ class Grader:
             text = _field(text, check, traits)
         return text.strip() if traits.takes_schema else nfc(text.strip())
 
-    def _verdict(self, case: Case, check: Check, reply: Reply, helpers: _Helpers) -> Verdict:
+    def _verdict(self, case: Case, check: Check, reply: Reply, models: _Models) -> Verdict:
         name, negated, arguments = kind_of(self.registry, check.kind)
         definition = self.registry.checks[name]
         traits = definition.traits
@@ -212,17 +227,19 @@ class Grader:
         if (negated or definition.paid) and not folded(actual).strip():
             raise Ungradable("the reply is empty")
         schemas = self.registry.schemas if traits.takes_schema else {}
-        context_of = partial(
-            Context,
+        context = Context(
+            actual=actual,
+            expected=schemas.get(check.expected, check.expected),
             input=case.input,
             row=_WatchedRow(case.cells, self.columns_read),
             threshold=self.threshold,
             folder=self.registry.folder,
             tools=self.tools,
         )
-        context = context_of(actual=actual, expected=schemas.get(check.expected, check.expected))
-        if definition.paid:
-            context = _with_helpers(context, case, traits, reply, helpers)
+        if check.kind in self._embedded and models.similarity:
+            context = replace(context, _similarity=models.similarity)
+        elif check.kind in self._judged and models.judge:
+            context = replace(context, judge=_judge_for(case, traits, reply, actual, models.judge))
         function = (negated and definition.forbidden) or definition.function
         verdict = _as_verdict(function(context, *arguments))
         if not negated:
@@ -238,7 +255,7 @@ class Grader:
             texts = [actual, *self._parts_of_calls(check, traits, reply)]
             for actual, expected in other_readings(traits, texts, context.expected):
                 with suppress(Ungradable):  # then it is no fair reading
-                    reading = context_of(actual=actual, expected=expected)
+                    reading = replace(context, actual=actual, expected=expected)
                     if _as_verdict(function(reading, *arguments)).passed:
                         break
             else:
@@ -247,14 +264,11 @@ class Grader:
         return Verdict(False, reason, verdict.value)
 
     def _parts_of_calls(self, check: Check, traits: Traits, reply: Reply) -> Iterator[str]:
-        """The JSON around a reply with tool calls is ours, so a text check reads inside it."""
+        """The texts inside a reply with tool calls. The JSON around them is ours."""
         is_text_check = traits.compares in ("whole", "part", "pattern")
         if reply.all_calls and is_text_check and not (check.field or self.extract):
             yield from (nfc(said.text) for said in reply.messages if said.role == "assistant")
             yield from map(nfc, strings_in([call.arguments for call in reply.all_calls]))
-
-
-_registry_once = cache(load_registry)
 
 
 def passes(actual: str, expected: str, kind: str, *, suite: str | Path) -> bool:

@@ -10,6 +10,7 @@ _BAR = re.compile(r"(.*\S)\s*(?:>=|≥)\s*(\d*[.,]?\d+)", re.DOTALL)
 
 
 def text_and_bar(expected: str) -> tuple[str, float]:
+    """Splits `Five days >= 0.8` into the text and the least similarity. Raises ValueError."""
     if not (match := _BAR.fullmatch(expected)):
         raise ValueError("end it with the least similarity that passes, as in Five days >= 0.8")
     if not 0 < (bar := float(match[2].replace(",", "."))) <= 1:
@@ -19,6 +20,7 @@ def text_and_bar(expected: str) -> tuple[str, float]:
 
 @built_in("similar", Traits(metric=True, embeds=True), text_and_bar, paid=True)
 def similar(ctx: Context) -> Verdict:
+    """The cosine of the reply's embedding and the expected text's reaches the bar."""
     text, bar = text_and_bar(ctx.expected)
     cosine = round(ctx._similarity(text, ctx.actual), 6)
     if cosine >= bar:
@@ -34,10 +36,11 @@ def _judged(ctx: Context) -> Verdict:
 
 @built_in("matches_reference", Traits(metric=True, prompt="matches_reference"), paid=True)
 def matches_reference(ctx: Context) -> Verdict:
-    """A reply that is the reference, word for word, needs no judge."""
+    """The judge finds that the reply agrees with `expected`. An equal one needs no call."""
     return Verdict(True) if ctx.actual == ctx.expected else _judged(ctx)
 
 
 @built_in("faithful", Traits(metric=True, prompt="faithful", names_source=True), paid=True)
 def faithful(ctx: Context) -> Verdict:
+    """The judge finds every claim supported by the source that `expected` names."""
     return _judged(ctx)

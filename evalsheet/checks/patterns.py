@@ -32,13 +32,14 @@ def _syntax(text: str) -> re.Pattern[str]:
 
 
 def _as_re_reads_it(token: re.Match[str]) -> str:
+    """Escapes or refuses a token that `regex` would read differently from `re`."""
     if token[0].startswith("[") and (posix := re.search(r"(?<=[^\\])\[:\^?\w+:\]", token[0])):
         raise ValueError(f"Python has no {posix[0]} class; write a range such as a-z, or \\p{{L}}")
     return r"\{" if token[0] == "{" else token[0]  # or {s} and {e<=1} would allow typos
 
 
 def _unrolled_size(text: str) -> int:
-    """Compiling has no timeout, and writes `(a{1000}){1000}` out a million times."""
+    """The size with counts written out, as compiling does with no timeout."""
     groups, last = [1], 1
     for token in _STRUCTURE.finditer(text):
         if token[0] == "(":
@@ -99,7 +100,7 @@ def matches_anything(text: str) -> bool:
 
 
 def last_group(text: str, reply: str) -> str | None:
-    """Group 1 of the last match."""
+    """Group 1 of the pattern's last match in the reply, or None."""
     found = None
     for match in pattern(text).finditer(reply, timeout=limits.REGEX_SECONDS):
         found = match[1]

@@ -60,17 +60,17 @@ def _with_plain_marks(text: str) -> str:
 
 
 def as_typed(text: str) -> str:
-    """With the quotes, hyphens and spaces of a keyboard."""
+    """The text with the quotes, hyphens and spaces of a keyboard."""
     return text if text.isascii() else text.translate(_AS_TYPED)
 
 
 def has_words(text: str) -> bool:
-    """If not, `expected` is a mark that is wanted or forbidden for its own sake."""
+    """Whether the text has a letter or digit. If not, its marks are meant for their own sake."""
     return any(map(str.isalnum, text))
 
 
 def is_blank(text: str) -> bool:
-    """Whether it shows nothing, or is JSON that holds no value, such as `[""]`."""
+    """Whether the text shows nothing, or is JSON that holds no value, such as `[""]`."""
 
     def holds(value: object) -> bool:
         if isinstance(value, dict | list):
@@ -84,7 +84,7 @@ def is_blank(text: str) -> bool:
 
 @lru_cache(maxsize=32)  # one check folds its reply, and its `expected`, several times
 def folded(text: str) -> str:
-    """With plain quotes, dashes, spaces and letter forms, and no invisible characters."""
+    """The text with plain quotes, dashes, spaces and letter forms, and nothing invisible."""
     text = _INVISIBLE.sub("", text)
     if not text.isascii():
         for char in set(_NOT_ASCII.findall(text)):
@@ -101,6 +101,7 @@ def _unescaped(text: str) -> str:
 
 
 def strings_in(value: object) -> Iterator[str]:
+    """Each string value in parsed JSON, at any depth."""
     if isinstance(value, str):
         yield storable(value)
     elif isinstance(value, dict | list):
@@ -123,7 +124,7 @@ def _as_json(text: str) -> object:
 
 
 def _json_strings(text: str) -> Iterator[str]:
-    """With every value of a key that is repeated."""
+    """Each string value of a JSON text, with every value of a key that is repeated."""
     if _as_json(text) is not None:
         yield from strings_in(parse_json(text, objects=lambda pairs: [v for _, v in pairs]))
 
@@ -216,7 +217,7 @@ def _all_readings(traits: Traits, actual: str, expected: str) -> Iterator[tuple[
 
 
 def other_readings(traits: Traits, texts: list[str], expected: str) -> list[tuple[str, str]]:
-    """Pairs of `actual` and `expected`, apart from the first text with `expected` as it is."""
+    """The fair readings of these texts as (actual, expected), except the literal first one."""
     pairs = (pair for text in texts for pair in _all_readings(traits, text, expected))
     found = dict.fromkeys((actual.strip(), wanted) for actual, wanted in pairs if actual.strip())
     return [pair for pair in found if pair != (texts[0], expected)]

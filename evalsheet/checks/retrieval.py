@@ -44,17 +44,17 @@ def _citing(expected: str) -> Json:
     return dict.fromkeys(("retrieved", "citations"), _expected_ids(expected))
 
 
-_RANKING = Traits("json", metric=True, example=_retrieving)
-
-
 def _retrieves_one_of(ctx: Context, k: int = 0) -> Verdict:
-    """Under `not_` and with no bar, one id is too many. Only `recall@K` has a `k`."""
+    """What `not_` forbids: with no bar, any of the ids. Only `recall@K` has a `k`."""
     verdict: Verdict = recall(ctx, k) if k else mrr(ctx)
     return verdict if ">=" in ctx.expected else Verdict(bool(verdict.value), "", verdict.value)
 
 
-@built_in("recall@k", _RANKING, _ids_and_bar, _retrieves_one_of)
+@built_in(
+    "recall@k", Traits("json", metric=True, example=_retrieving), _ids_and_bar, _retrieves_one_of
+)
 def recall(ctx: Context, k: int = 0) -> Verdict:
+    """The share of the expected ids in the first `k` retrieved reaches the bar."""
     relevant, bar = _ids_and_bar(ctx.expected)
     top = set(_ids(ctx.actual, "retrieved")[:k])
     missed = [name for name in relevant if name not in top]
@@ -63,8 +63,9 @@ def recall(ctx: Context, k: int = 0) -> Verdict:
     return Verdict(value >= bar, "" if value >= bar else reason, value)
 
 
-@built_in("mrr", _RANKING, _ids_and_bar, _retrieves_one_of)
+@built_in("mrr", Traits("json", metric=True, example=_retrieving), _ids_and_bar, _retrieves_one_of)
 def mrr(ctx: Context) -> Verdict:
+    """The reciprocal rank of the first expected id reaches the bar."""
     relevant, bar = _ids_and_bar(ctx.expected)
     ranked = enumerate(_ids(ctx.actual, "retrieved"), 1)
     rank = next((rank for rank, name in ranked if name in relevant), 0)
@@ -81,6 +82,7 @@ def _cites_one_of(ctx: Context) -> bool:
 
 @built_in("cites", Traits("json", example=_citing), _expected_ids, _cites_one_of)
 def cites(ctx: Context) -> Verdict:
+    """The reply cites the expected ids, and nothing that it did not retrieve."""
     cited, retrieved = _ids(ctx.actual, "citations"), set(_ids(ctx.actual, "retrieved"))
     wanted = [] if ctx.expected.lower() == "any" else _expected_ids(ctx.expected)
     if not cited:

@@ -102,7 +102,8 @@ def _evaluated_keys(validator: Any, value: dict[str, Any], schema: Any) -> set[s
 
 
 @cache
-def with_our_keywords(draft: Any) -> Any:
+def _with_our_keywords(draft: Any) -> Any:
+    """The draft's validator class, with the keywords above in place of its own."""
     from jsonschema import Draft7Validator, validators
 
     stock = draft.VALIDATORS
@@ -134,11 +135,15 @@ def with_our_keywords(draft: Any) -> Any:
     return validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
 
 
-# The `json_schema` check. It fetches nothing, and its patterns run under the regex timeout.
+# Validating replies, and the arguments of tool calls
 
 
 @lru_cache(maxsize=256)
 def _validator(text: str, *, as_meant: bool = True) -> Any:
+    """A validator for a sheet's schema. Raises ValueError for one with a mistake.
+
+    With `as_meant`, a part with no type gets the one that its keywords are about.
+    """
     import jsonschema
     import referencing.jsonschema
     from jsonschema_specifications import REGISTRY
@@ -151,7 +156,7 @@ def _validator(text: str, *, as_meant: bool = True) -> Any:
         draft.check_schema(schema, format_checker=None)
         dialect = referencing.jsonschema.specification_with(draft.META_SCHEMA["$schema"])
         resource = dialect.create_resource(schema)
-        ours = with_our_keywords(draft)
+        ours = _with_our_keywords(draft)
         stated = set(schema) if isinstance(schema, dict) else set()
         resolver, formats = REGISTRY.resolver_with_root(resource), format_checker()
         check_parts(resource, resolver, ours, text)
@@ -178,7 +183,7 @@ def _first_error(validator: Any, value: object) -> str:
 
 @lru_cache(maxsize=256)
 def _tool_validator(name: str, text: str) -> Any:
-    """A tool's schema is written for a provider, so it may check nothing, or be in a dialect."""
+    """A lenient validator: a tool's schema may check nothing, or be in a provider's dialect."""
     import jsonschema
     import referencing
 
@@ -189,7 +194,7 @@ def _tool_validator(name: str, text: str) -> Any:
     except (jsonschema.SchemaError, TypeError, AttributeError):
         log.warning(f"--tools: {name} has no valid JSON Schema, so its arguments are not checked.")
         draft, schema = jsonschema.Draft202012Validator, {}
-    return with_our_keywords(draft)(schema, registry=referencing.Registry())
+    return _with_our_keywords(draft)(schema, registry=referencing.Registry())
 
 
 def _with_null_if_nullable(part: Json) -> Json:
@@ -205,11 +210,12 @@ def argument_error(name: str, schema: Json, arguments: Json) -> str:
 
 
 def _may_fit(ctx: Context) -> bool:
-    """A reply of a type that the schema says nothing about passes neither way."""
+    """What `not_json_schema` forbids: a reply that fits the schema as it is written."""
     return not _first_error(_validator(ctx.expected, as_meant=False), reply_json(ctx.actual))
 
 
 @built_in("json_schema", Traits("schema", json_field=True), _validator, _may_fit)
 def json_schema(ctx: Context) -> Verdict:
+    """The reply is JSON that is valid under the schema."""
     error = _first_error(_validator(ctx.expected), reply_json(ctx.actual))
     return Verdict(not error, error)

@@ -14,7 +14,7 @@ from evalsheet.core.text import clip
 # happen to be installed, and a verdict must not depend on that.
 
 # OpenAPI's, which say how a value is stored or shown.
-NOTES = ("int32", "int64", "float", "double", "binary", "password")
+_NOTES = ("int32", "int64", "float", "double", "binary", "password")
 
 _TIME = r"(?:[01]\d|2[0-3]):[0-5]\d:(?:[0-5]\d|60)(?:\.\d+)?(?:[Zz]|[-+](?:[01]\d|2[0-3]):[0-5]\d)"
 _LABEL = r"(?!-)(?:[^\W_]|-){1,63}+(?<!-)"
@@ -45,29 +45,7 @@ _SPELLINGS = {
     "byte": r"(?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?",
 }
 
-
-def _is_spelt(spelling: str, value: object) -> bool:
-    """Raises ValueError for a day that does not exist."""
-    if not isinstance(value, str):
-        return True
-    found = re.fullmatch(spelling, value)
-    if found and (day := found.groupdict().get("day")):
-        datetime.date.fromisoformat(day)
-    return bool(found)
-
-
-@cache
-def format_checker() -> Any:
-    from jsonschema import FormatChecker
-
-    checker = FormatChecker(["ipv4", "ipv6", "regex"])
-    for name, spelling in _SPELLINGS.items():
-        checker.checks(name, raises=ValueError)(partial(_is_spelt, spelling))
-    return checker
-
-
-# Finds, before any call, the parts of a schema that jsonschema would ignore or fail on later.
-
+# Keywords, and where they have an effect.
 _TYPES = ("string", "number", "integer", "boolean", "object", "array")
 _ABOUT_ONE_TYPE = {
     "string": "minLength maxLength pattern",
@@ -85,6 +63,27 @@ _NEEDS_ONE_OF = {
 }
 _USUAL_SLIPS = {"min": "minimum", "max": "maximum", "regex": "pattern", "choices": "enum"}
 _ANNOTATIONS = ("example", "discriminator", "errorMessage")  # of OpenAPI and Ajv
+
+
+def _is_spelt(spelling: str, value: object) -> bool:
+    """Whether a string has the format's spelling. Raises ValueError for an impossible day."""
+    if not isinstance(value, str):
+        return True
+    found = re.fullmatch(spelling, value)
+    if found and (day := found.groupdict().get("day")):
+        datetime.date.fromisoformat(day)
+    return bool(found)
+
+
+@cache
+def format_checker() -> Any:
+    """Checks `format` in the same way, whichever optional packages are installed."""
+    from jsonschema import FormatChecker
+
+    checker = FormatChecker(["ipv4", "ipv6", "regex"])
+    for name, spelling in _SPELLINGS.items():
+        checker.checks(name, raises=ValueError)(partial(_is_spelt, spelling))
+    return checker
 
 
 @cache
@@ -140,7 +139,7 @@ def _misplaced_keys(schema: dict[str, Any], draft: Any, text: str) -> Iterator[s
         if ref_hides_the_rest and "$ref" in schema and key in _rules() - {"$ref", "type"}:
             yield f"this draft ignores {key} beside $ref; put the $ref inside allOf"
     known = format_checker().checkers
-    if "string" in types and (name := schema.get("format")) not in (None, *known, *NOTES):
+    if "string" in types and (name := schema.get("format")) not in (None, *known, *_NOTES):
         names = ", ".join(sorted(known))
         yield f"the format {clip(str(name))} is unknown; use a pattern, or one of {names}"
     if schema.get("properties", {}).get("additionalProperties") is False:

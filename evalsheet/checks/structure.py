@@ -22,6 +22,7 @@ FIELD = re.compile(r"[^.\[\]]+|\[\d+\]")
 
 
 def reply_json(text: str, parse_float: Callable[[str], object] | None = None) -> Any:
+    """Parses a reply as JSON. Raises Ungradable."""
     try:
         return parse_json(text, parse_float=parse_float, objects=one_value_a_key)
     except RepeatedKey as error:
@@ -85,6 +86,7 @@ def difference(expected: Any, actual: Any, path: str = "") -> str:
 
 
 def expected_json(text: str) -> Any:
+    """Parses an `expected` cell as JSON. Raises ValueError, with advice."""
     try:
         return parse_json(text)
     except ValueError as error:
@@ -99,7 +101,7 @@ def _shape(value: object) -> str:
 
 
 def _holds(ctx: Context) -> bool:
-    """A reply of another shape may have the forbidden value inside it, so it cannot pass."""
+    """What `not_json` forbids. Another shape is ungradable, as the value may be inside it."""
     expected, actual = expected_json(ctx.expected), reply_json(ctx.actual)
     if expected is not None and _shape(expected) != _shape(actual):
         raise Ungradable(f"expected {_shape(expected)}, got {clip(json_line(actual))}")
@@ -108,5 +110,6 @@ def _holds(ctx: Context) -> bool:
 
 @built_in("json", Traits("json", json_field=True, example=expected_json), expected_json, _holds)
 def json(ctx: Context) -> Verdict:
+    """The reply is JSON that holds the expected keys and values."""
     found = difference(expected_json(ctx.expected), reply_json(ctx.actual))
     return Verdict(not found, found)

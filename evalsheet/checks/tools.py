@@ -17,6 +17,7 @@ _ARGUMENTS = ("arguments", "args", "input", "parameters")  # as different framew
 
 
 def wanted_call(expected: str) -> tuple[str, Json | None]:
+    """Splits `calculate {"a": 2}` into the name and any arguments. Raises ValueError."""
     match = re.fullmatch(rf"({_NAME})\s*(\{{.*)?", expected, re.DOTALL)
     if not match:
         raise ValueError('write a name, or a name and arguments: calculate {"a": 2}')
@@ -29,7 +30,7 @@ def _example(expected: str) -> Json:
 
 
 def _arguments(call: Json) -> Json:
-    """Raises Ungradable, since arguments that cannot be read may be the forbidden ones."""
+    """A call's arguments. Unreadable ones are ungradable, as they may be the forbidden ones."""
     given = [call[key] for key in _ARGUMENTS if key in call]
     if not given and call.keys() <= {"name", "id", "type"}:
         return {}
@@ -66,7 +67,7 @@ def _valid(ctx: Context, names: Collection[str]) -> Verdict:
 
 
 def _is_called(ctx: Context) -> Verdict:
-    """A forbidden call counts even if its arguments break the schema."""
+    """Whether the call was made, even with arguments that break the tool's schema."""
     name, arguments = wanted_call(ctx.expected)
     calls = _calls(ctx)
     named = [call for call in calls if name in (ANY, call["name"])]
@@ -87,6 +88,7 @@ def _is_called(ctx: Context) -> Verdict:
 
 @built_in("tool_call", Traits("json", tool_calls=True, example=_example), wanted_call, _is_called)
 def tool_call(ctx: Context) -> Verdict:
+    """The tool was called with the expected arguments, and its calls fit its schema."""
     return _is_called(ctx) and _valid(ctx, [wanted_call(ctx.expected)[0]])
 
 
@@ -113,6 +115,7 @@ def _has_order(ctx: Context) -> Verdict:
     "tool_order", Traits("json", tool_calls=True, example=_in_order), _wanted_order, _has_order
 )
 def tool_order(ctx: Context) -> Verdict:
+    """The tools were called in this order, and their calls fit their schemas."""
     return _has_order(ctx) and _valid(ctx, _wanted_order(ctx.expected))
 
 

@@ -7,8 +7,7 @@ from evalsheet.checks.registry import Traits
 from evalsheet.core.records import REVIEW, Check
 from evalsheet.core.text import quoted
 
-# What each check asks for, in words for a reader who does not know its name.
-
+# A check that is not listed is worded by its name.
 _VERBS = {
     "exact_match": "be exactly",
     "exact_match_cased": "be exactly, with the same capitals",
@@ -34,9 +33,11 @@ _VERBS = {
     "similar": "be close in meaning to",
 }
 
+_STROKED = str.maketrans("łŁøØđĐ", "lLoOdD")  # these have no decomposed form
+
 
 def demand(kind: str) -> str:
-    """`not_contains` gives "should not contain"."""
+    """What a check asks for: `not_contains` gives "should not contain"."""
     if kind == REVIEW:
         return "has no check yet"
     name = kind.removeprefix("not_")
@@ -49,9 +50,10 @@ def wording(kind: str, field: str = "") -> str:
     return f"The field {field} {demand(kind)}" if field else demand(kind).capitalize()
 
 
-# Says what differed, for checks that answer only True or False.
-
-_STROKED = str.maketrans("łŁøØđĐ", "lLoOdD")  # these have no decomposed form
+def described(check: Check) -> str:
+    """A check in words, with its expected value."""
+    words = wording(check.kind, check.field)
+    return f"{words}: {check.expected}" if check.expected else words
 
 
 def _without(text: str, *categories: str) -> str:
@@ -75,7 +77,8 @@ _SLIGHT: dict[str, Callable[[str], str]] = {
 }
 
 
-def near_miss(expected: str, actual: str, *, within: bool) -> str:
+def _near_miss(expected: str, actual: str, *, within: bool) -> str:
+    """A note of the slight way in which the texts differ, if that is all."""
     if len(actual) > (5000 if within else 2 * len(expected) + 10):
         return ""
     for name, simplify in _SLIGHT.items():
@@ -88,19 +91,15 @@ def near_miss(expected: str, actual: str, *, within: bool) -> str:
 
 
 def explain(name: str, traits: Traits, expected: str, actual: str, *, negated: bool) -> str:
+    """The reason for a failure, for a check that gave none of its own."""
     wanted, got = quoted(expected), quoted(actual) if actual else "an empty reply"
     no = "not " if negated else ""
     if traits.compares == "whole":
-        hint = "" if negated else near_miss(expected, actual, within=False)
+        hint = "" if negated else _near_miss(expected, actual, within=False)
         return f"expected {'anything but ' if negated else ''}{wanted}, got {got}{hint}"
     if traits.compares == "part":
-        hint = "" if negated else near_miss(expected, actual, within=True)
+        hint = "" if negated else _near_miss(expected, actual, within=True)
         return f"expected {no}to find {wanted} in {got}{hint}"
     if traits.compares == "pattern":
         return f"expected {wanted} {no}to match {got}"
     return f"expected {name} {wanted} {no}to hold for {got}"
-
-
-def described(check: Check) -> str:
-    words = wording(check.kind, check.field)
-    return f"{words}: {check.expected}" if check.expected else words

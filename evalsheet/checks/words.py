@@ -19,11 +19,13 @@ _WORD = re.compile(r"[\W_]*+([^\W\d_]{4}[\w ]*+)\W*+")
 
 @built_in("exact_match_cased", Traits("whole"))
 def exact_match_cased(ctx: Context) -> bool:
+    """The reply equals `expected`, with the same letter case."""
     return ctx.actual == ctx.expected
 
 
 @built_in("contains_cased", Traits("part"))
 def contains_cased(ctx: Context) -> bool:
+    """The reply contains `expected`, with the same letter case."""
     return ctx.expected in ctx.actual
 
 
@@ -50,7 +52,7 @@ def _mentions(text: str, label: str) -> bool:
 
 
 def _has_the_label(ctx: Context) -> bool:
-    """False only for a reply that gives some other label."""
+    """What `not_label` forbids. It is False only for a reply that gives some other label."""
     if label(ctx):
         return True
     got, wanted = label_in(ctx.actual), bare_label(as_typed(ctx.expected))
@@ -68,6 +70,7 @@ def _has_the_label(ctx: Context) -> bool:
 
 @built_in("label", Traits("whole", classifies=True), _require_a_label, _has_the_label)
 def label(ctx: Context) -> bool:
+    """The reply gives the expected label, whatever its case and wrapping."""
     got, wanted = whole_label(as_typed(ctx.actual)), bare_label(as_typed(ctx.expected))
     # A mark on a short code changes it (A-, C#). On a whole word, it may or may not.
     word = got != wanted and _WORD.fullmatch(got)
@@ -80,7 +83,7 @@ def label(ctx: Context) -> bool:
 
 
 def forgiving_typography(contains: CheckFunction) -> CheckFunction:
-    """The starter's `contains`, for which a curly apostrophe is an apostrophe."""
+    """Wraps the starter's `contains`, so that a curly apostrophe is an apostrophe."""
 
     def check(ctx: Context) -> bool | Verdict:
         if (ctx.actual.isascii() and ctx.expected.isascii()) or not has_words(ctx.expected):
@@ -91,7 +94,7 @@ def forgiving_typography(contains: CheckFunction) -> CheckFunction:
 
 
 def minding_unspaced_scripts(max_words: CheckFunction) -> CheckFunction:
-    """The starter's `max_words`, which would take a page of Chinese for one word."""
+    """Wraps the starter's `max_words`, to which a page of Chinese is one word."""
 
     def check(ctx: Context) -> bool | Verdict:
         others, letters = _UNSPACED_LETTER.subn(" ", ctx.actual)
@@ -109,14 +112,15 @@ def minding_unspaced_scripts(max_words: CheckFunction) -> CheckFunction:
 
 @built_in(REVIEW, Traits(scores=False))
 def review(ctx: Context) -> bool:
-    """It only reads the reply, so that the results say if that was cut off."""
+    """Stands in for a check. It only reads the reply, so that results say if that was cut off."""
     return True
 
 
-# `contains_any` and `contains_all`: several texts in one cell, split by `|`.
+# `contains_any` and `contains_all`
 
 
 def items_of(expected: str) -> list[str]:
+    """The distinct items of `refund|return`. Raises ValueError if one is blank."""
     items = [item.strip().replace("\\|", "|") for item in re.split(r"(?<!\\)\|", expected)]
     if not all(items):
         raise ValueError(r"an item is blank. Write refund|return, and \| for a | inside an item")
@@ -124,7 +128,7 @@ def items_of(expected: str) -> list[str]:
 
 
 def looks_like_another_list(expected: str) -> bool:
-    """Such as `a, b`, `["a", "b"]`, `"a"|"b"` or `(a|b)`, which `not_` would never find."""
+    """Whether it is a list in another syntax, such as `a, b`, `["a", "b"]` or `(a|b)`."""
     if len(items_of(expected)) == 1:
         return bool(re.search(r"[,;\n]", expected))
     return expected[0] + expected[-1] in ("()", "[]", '""', "''", "“”")

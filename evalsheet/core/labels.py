@@ -43,6 +43,7 @@ def _wrapping(text: str, start: int, end: int) -> tuple[int, int]:
 
 
 def bare_label(text: str) -> str:
+    """The label in lower case, without the quotes, brackets, markup or full stop around it."""
     text = text.translate(_DASHES)
     start, end = 0, len(text)
     while start < end and any(widths := _wrapping(text, start, end)):

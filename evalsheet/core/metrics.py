@@ -1,4 +1,4 @@
-"""The metrics of a run or a baseline. Each is computed from its cases, so any of them will do."""
+"""The metrics of a run or a baseline, computed from all of its cases or from some."""
 
 import math
 import re
@@ -29,13 +29,13 @@ class MetricChange(TypedDict):
 
 @lru_cache(maxsize=4096)
 def _chances(counts: Counts, k: int) -> tuple[float, float]:
-    """That all, and that any, of `k` runs drawn from a case's own pass. Both are unbiased."""
+    """Unbiased estimates that all of `k` runs of a case pass, and that at least one does."""
     ways, failures = math.comb(counts.runs, k), counts.runs - counts.passes
     return math.comb(counts.passes, k) / ways, 1 - math.comb(failures, k) / ways
 
 
 def _label_figures(outcomes: Sequence[Outcome]) -> dict[str, LabelFigures]:
-    """The labels are those that the cases expect, each in the first of its spellings."""
+    """Precision, recall and F1 of each expected label, under the first of its spellings."""
     spellings = sorted({outcome.check.expected for outcome in outcomes}, reverse=True)
     names = dict(sorted({_bare(spelling): spelling for spelling in spellings}.items()))
     other = "other"
@@ -61,7 +61,7 @@ def _label_figures(outcomes: Sequence[Outcome]) -> dict[str, LabelFigures]:
 
 
 def _labelled(entry: Entry) -> Iterable[Outcome]:
-    """A case counts once for each field, however many checks it has on it."""
+    """A case's outcomes that have a label: one a field, however many checks are on it."""
     outcomes = entry.outcomes if entry.status in ("pass", "fail") else ()
     return {o.check.field: o for o in reversed(outcomes) if o.label is not None}.values()
 
@@ -75,7 +75,7 @@ def labels_of(entries: Iterable[Entry]) -> dict[str, dict[str, LabelFigures]]:
 
 
 def _accuracies(entry: Entry) -> dict[str, float | None]:
-    """1 if all of a field's checks passed. None if one was skipped, or its outcome is not known."""
+    """For each field, 1 if all its checks passed and 0 if one failed. None if that is unknown."""
     checks, known = entry.test.checks, {o.check: o.status for o in entry.outcomes}
     by_default = entry.status if entry.status == "pass" or len(checks) == 1 else None
     found: dict[str, float | None] = {}
@@ -127,12 +127,12 @@ class _Samples:
 
 
 def in_order(names: Iterable[str]) -> list[str]:
-    """By name, with pass^10 after pass^5."""
+    """Sorts metrics by name, with pass^10 after pass^5."""
     return sorted(names, key=lambda n: (n[:5], len(n), n) if _OF_REPEATS.fullmatch(n) else (n,))
 
 
 def metrics_of(entries: Collection[Entry]) -> dict[str, Metric]:
-    """A check's value counts once for each run of its case. In other metrics a case counts once."""
+    """Every metric of these cases. A check's value counts once a run, and all else once a case."""
     runs = min((e.counts.runs for e in entries if e.status in ("pass", "fail")), default=1)
     samples = _Samples(entries, {*range(1, min(runs, _MOST_K) + 1), runs} if runs > 1 else ())
     names = in_order({*samples.numbers, *samples.labels})
@@ -140,7 +140,7 @@ def metrics_of(entries: Collection[Entry]) -> dict[str, Metric]:
 
 
 def with_totals(entries: Collection[Entry], totals: Mapping[str, Metric]) -> dict[str, Metric]:
-    """The first release stored a check's mean, and not its value in each case."""
+    """The cases' metrics. For cases stored with no values, a check's mean comes from `totals`."""
     if any(o.value is not None for entry in entries for o in entry.all_outcomes):
         return metrics_of(entries)
     kinds = {check.kind for entry in entries for check in entry.test.checks}
@@ -167,7 +167,10 @@ def paired_changes(
     *,
     same_cases: bool,
 ) -> dict[str, MetricChange]:
-    """`pairs` are the same tests in two runs, whose totals are `before` and `after`."""
+    """How each metric changed on the cases that have it in both runs.
+
+    `pairs` are the same tests in the two runs, whose totals are `before` and `after`.
+    """
     names = [name for name in after if name in before]
     ks = {int(found[1]) for found in map(_OF_REPEATS.fullmatch, names) if found}
     old, new = (_Samples((pair[side] for pair in pairs if names), ks) for side in (0, 1))
@@ -188,7 +191,7 @@ def paired_changes(
 
 
 def is_headline(name: str, names: Collection[str]) -> bool:
-    """Of pass^K and pass@K, only the largest K is worth a line in a terminal."""
+    """Whether a terminal shows the metric. Of pass^K and pass@K, it shows only the largest K."""
     if not (found := _OF_REPEATS.fullmatch(name)):
         return True
     return int(found[1]) == max(int(k[1]) for k in map(_OF_REPEATS.fullmatch, names) if k)

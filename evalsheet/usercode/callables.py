@@ -22,7 +22,7 @@ Globals = Mapping[str, Any]
 
 
 def _file_of(module: Globals) -> str | None:
-    """None for a notebook or an interactive prompt."""
+    """The real path of a module's file. None for a notebook or an interactive prompt."""
     file = module.get("__file__")
     return os.path.realpath(file) if isinstance(file, str) and os.path.isfile(file) else None
 
@@ -51,7 +51,7 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def _shape(code: CodeType) -> object:
-    """Without line numbers, so that a comment changes nothing."""
+    """The bytecode without line numbers, so that a comment changes nothing."""
     constants = (_shape(c) if isinstance(c, CodeType) else (type(c), c) for c in code.co_consts)
     return code.co_code, code.co_names, code.co_varnames, tuple(constants)
 

@@ -43,7 +43,7 @@ def keywords(function: Callable[..., Any]) -> dict[str, bool]:
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:
-    """Imports nothing: a module that is not loaded has no instances."""
+    """Like `isinstance`, but imports nothing: a module that is not loaded has no instances."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
@@ -77,7 +77,7 @@ def _as_json(value: Any) -> Any:
 
 
 def _sets_sorted(dumped: Any, original: Any) -> Any:
-    """Pydantic writes a set in an order that differs from one process to the next."""
+    """Sorts the sets in Pydantic's output, whose order differs from one process to the next."""
     if isinstance(dumped, list) and isinstance(original, set | frozenset):
         return sorted(dumped, key=json.dumps)
     if isinstance(dumped, list) and isinstance(original, list | tuple):
@@ -96,13 +96,14 @@ def _unfit(value: object) -> TypeError:
 
 
 def as_text(value: object) -> str:
-    """Text stays as it is, a date is written as 2026-03-01, and other data becomes JSON."""
+    """A function's result as a reply: text as it is, a date as 2026-03-01, other data as JSON."""
     if (data := _as_json(value)) is None:
         raise _unfit(None)
     return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False, allow_nan=False)
 
 
 def describe(error: BaseException) -> str:
+    """An error's type and message, with the last place in its traceback outside evalsheet."""
     frames = traceback.extract_tb(error.__traceback__)
     package = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
     theirs = [frame for frame in frames if not frame.filename.startswith(package)]

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 
 def load(file: Path, name: str) -> Callable[..., Any]:
+    """Runs the file as a module of its package, and gives its function of that name."""
     package: list[str] = []
     root = file.parent
     while (root / "__init__.py").exists():  # so that `from . import neighbour` works
@@ -37,17 +38,19 @@ def load(file: Path, name: str) -> Callable[..., Any]:
 
 @cache
 def event_loop() -> "asyncio.AbstractEventLoop":
-    """One for all calls, because an async client stays tied to the loop that it first ran on."""
+    """The one loop for all calls, because an async client stays tied to its first loop."""
     import asyncio
 
     return asyncio.new_event_loop()
 
 
 def awaited(value: object) -> object:
+    """The value, or its result if it is awaitable."""
     return event_loop().run_until_complete(value) if inspect.isawaitable(value) else value
 
 
 def listen(pipe: IO[str], requests: "queue.SimpleQueue[str]") -> None:
+    """Queues each request, and ends the process when the pipe closes."""
     for line in pipe:
         requests.put(line)
     # The run is over or was killed. This process leads a group, with all that it has started.
@@ -57,7 +60,7 @@ def listen(pipe: IO[str], requests: "queue.SimpleQueue[str]") -> None:
 
 
 def our_module(file: Path) -> Any:
-    """By its path, since the function's own import path may hold anything."""
+    """Imports a file of evalsheet by its path, since the import path is the function's."""
     spec = importlib.util.spec_from_file_location(f"_{file.stem}", file)
     assert spec and spec.loader
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
@@ -65,7 +68,7 @@ def our_module(file: Path) -> Any:
 
 
 def follow_move(root: Path, copy: Path) -> None:
-    """An editable install or PYTHONPATH leads to the working tree, and not to the old commit."""
+    """Points the import path at a copy of an old commit, wherever it led into the working tree."""
     for position, entry in enumerate(sys.path):
         if (path := Path(entry).resolve()).is_relative_to(root):
             moved = copy / path.relative_to(root)
@@ -73,6 +76,7 @@ def follow_move(root: Path, copy: Path) -> None:
 
 
 def main() -> None:
+    """Loads the function that the arguments name, and answers requests until the run ends."""
     # The pipes move aside, so that whatever the function prints or reads cannot touch them.
     incoming, outgoing = open(os.dup(0)), open(os.dup(1), "w", buffering=1)  # noqa: SIM115
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -20,7 +20,7 @@ _active: dict[Path, Sources] = {}  # each suite in use, and the files that it ha
 
 
 def _is_users(module: ModuleType | None) -> bool:
-    """Read from `__dict__`, because asking a lazy module for an attribute would load it."""
+    """Whether the module is the user's. It reads `__dict__`, which does not load a lazy module."""
     found = getattr(module, "__dict__", {})
     file, folders = found.get("__file__"), getattr(found.get("__path__"), "_path", ())
     places = [file] if isinstance(file, str) else list(folders)
@@ -40,7 +40,7 @@ def _shadowed(folder: Path, keep: Collection[str]) -> dict[str, ModuleType]:
 
 
 def _flush_files_of(module: ModuleType) -> None:
-    """The garbage collector may close a dropped module's log file before it empties the buffer."""
+    """Flushes a module's open files, which the garbage collector may close unflushed."""
     for value in list(getattr(module, "__dict__", {}).values()):
         if issubclass(type(value), io.IOBase):
             with suppress(OSError, ValueError):
@@ -48,7 +48,7 @@ def _flush_files_of(module: ModuleType) -> None:
 
 
 def _hides_a_library(folder: Path) -> bool:
-    """A suite's `email.py` must not be found by a library that evalsheet imports during the run."""
+    """Whether the suite has a module named like a library, such as `email.py`."""
     libraries = [entry for entry in sys.path if not is_users_file(entry)]
     modules = (*folder.glob("*.py"), *(init.parent for init in folder.glob("*/__init__.py")))
     return any(PathFinder.find_spec(module.stem, libraries) for module in modules)
@@ -56,7 +56,7 @@ def _hides_a_library(folder: Path) -> bool:
 
 @contextmanager
 def imports_from(folder: Path, keep: Collection[str] = ()) -> Iterator[None]:
-    """Inside this, the suite's modules are imported afresh. Afterwards they are forgotten.
+    """Imports the suite's modules afresh inside the block, and forgets them afterwards.
 
     A package that is already imported stays as it is if `keep` has one of its files.
     """

@@ -1,4 +1,4 @@
-"""Fingerprints of a user's Python files that ignore comments and layout."""
+"""Reads a user's Python files: what they import, and fingerprints that ignore comments."""
 
 import ast
 import os
@@ -20,7 +20,7 @@ _DYNAMIC_IMPORT = re.compile(rb"sys\.path|addsitedir|" + _IMPORT_BY_NAME.pattern
 
 @contextmanager
 def _deep_code(name: str) -> Iterator[None]:
-    """Each `elif` nests one level deeper, and a few hundred would pass Python's usual limit."""
+    """Raises the recursion limit, since each `elif` nests the syntax tree one level deeper."""
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(max(limit, 10_000))
     try:
@@ -206,14 +206,14 @@ def covered_files(path: Path, roots: Sequence[Path]) -> set[Path]:
 
 
 def code_fingerprint(path: Path, roots: Sequence[Path]) -> str:
-    """Of a file and the local modules that its import statements name, without docstrings."""
+    """The fingerprint of a file and the local modules that it imports, without docstrings."""
     trees = _found_by_reading(path, roots)
     with _deep_code(shown(path)):
         return digest([_shape(module) for module in trees.values()])
 
 
 def source_fingerprint(source: bytes, *, docstrings: bool) -> str:
-    """Of one file. It is blank for what is not Python."""
+    """The fingerprint of one file's source. It is blank for what is not Python."""
     unreadable_code = suppress(SyntaxError, ValueError, InputError)
     with unreadable_code, warnings.catch_warnings(action="ignore"), _deep_code(""):
         tree = ast.parse(source)

@@ -43,7 +43,7 @@ def _library_folders() -> tuple[str, ...]:
 
 
 def is_users_file(path: str) -> bool:
-    """Not part of Python, of evalsheet or of an installed package."""
+    """Whether the path is outside Python, evalsheet and the installed packages."""
     installed = "site-packages" in path or "dist-packages" in path
     return not (installed or os.path.join(path, "").startswith(_library_folders()))
 
@@ -72,7 +72,7 @@ def watching_imports(on_import: Callable[[str, bytes], None]) -> Iterator[None]:
 
 
 def modified_at(path: str) -> int:
-    """0 if there is no such file."""
+    """When the file last changed, in nanoseconds. 0 if there is no such file."""
     with suppress(OSError):
         return os.stat(path).st_mtime_ns
     return 0

@@ -8,7 +8,7 @@ import pytest
 from harness import HEADER
 from loopback import error, marked
 
-from evalsheet.checks.judge import parse_score
+from evalsheet.checks.verdicts import parse_score
 
 JUDGE = ("--judge", "chat:judge")
 

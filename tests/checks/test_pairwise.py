@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from evalsheet.checks.judge import parse_winner
+from evalsheet.checks.verdicts import parse_winner
 
 FORMS = (
     lambda w, why: json.dumps({"winner": w, "reason": why}),

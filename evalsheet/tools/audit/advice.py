@@ -52,7 +52,7 @@ def _changes(
 
 
 def _passes(subject: Subject, reply: str, added: Sequence[Check]) -> bool:
-    """Compiling a regex for each case is slow, so ours runs only on a reply with a negation."""
+    """Whether the reply passes. Our regex is slow to compile, so it runs only on a negation."""
     negates = re.search(_NEGATION, reply)
     relevant = [check for check in added if negates or not check.expected.startswith(_NEGATION)]
     return subject.passes(reply, relevant)
@@ -64,6 +64,7 @@ def _mends(subject: Subject, added: Sequence[Check], wrongs: Sequence[Wrong]) ->
 
 
 def tighter_check(subject: Subject, accepted: Sequence[Wrong]) -> str:
+    """Advice on a check that would reject these wrong replies and still pass a right one."""
     first = accepted[0]
     if first.for_judge:
         return _RUBRIC

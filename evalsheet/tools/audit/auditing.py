@@ -18,10 +18,10 @@ from evalsheet.core.text import clip, count, listed
 from evalsheet.errors import InputError, NoVerdict, Problems
 from evalsheet.models.calls import Calls
 from evalsheet.models.endpoint import embedder_endpoint
+from evalsheet.models.responder import Embedder
 from evalsheet.reports.figures import percent
 from evalsheet.reports.terminal import INDENT, MOST_IN_FULL
 from evalsheet.runs.inputs import load_inputs
-from evalsheet.runs.plan import Embedder
 from evalsheet.settings import merge, read_keys
 from evalsheet.store.baseline import read_baseline
 from evalsheet.store.results import read_run
@@ -139,7 +139,10 @@ class _Tried:
 
 
 class _Audit:
-    """The suite is read as the last run read it, unless the settings file or a flag differs."""
+    """A suite's cases with their wrong replies, already put to the free checks.
+
+    The suite is read as the last run read it, unless the settings file or a flag differs.
+    """
 
     def __init__(
         self, folder: Path, flags: Mapping[str, object], similarity: Similarity | None
@@ -165,7 +168,7 @@ class _Audit:
             )
         self._sent = ["input", *inputs.prompt.columns, *inputs.system.columns]
         self._sent += run.summary.get("test_columns", []) if run else []
-        others = others_by_field(self._subjects)
+        others = _others_by_field(self._subjects)
         self._tried = [_Tried(s, mutations(s, others)) for s in self._subjects]
         self.for_judge = [(tried, wrong) for tried in self._tried for wrong in tried.for_judge]
 
@@ -196,7 +199,7 @@ class _Audit:
         }
 
     def ask_judge(self, asker: Asker) -> dict[str, str]:
-        """Sorts the replies that reach a rubric. Returns the judge's errors, by id."""
+        """Puts the replies that reach a rubric to the judge. Gives its errors, by id."""
         errors = {}
         answers = asker.each(lambda job: self._fools(asker, job[0].subject, job[1]), self.for_judge)
         for (tried, wrong), answer in zip(self.for_judge, answers, strict=True):
@@ -209,6 +212,7 @@ class _Audit:
         return errors
 
     def figures(self, judge_errors: Mapping[str, str], *, is_judged: bool) -> Json:
+        """The findings, as `--json` gives them."""
         errors, gaps = dict(judge_errors), {}
         registry = self._inputs.grader.registry
         for tried in self._tried:
@@ -227,15 +231,15 @@ class _Audit:
             "unreached": list(gaps),
             "unreached_reasons": gaps,
             "errors": errors,
-            "duplicates": duplicates([s.case for s in self._subjects], self._sent),
-            "commonest": commonest(self._subjects),
+            "duplicates": _duplicates([s.case for s in self._subjects], self._sent),
+            "commonest": _commonest(self._subjects),
         }
 
 
-# Faults of the sheet as a whole: repeated cases, and a score that one fixed reply can earn.
+# The sheet as a whole: repeated cases, and the answers that recur
 
 
-def duplicates(cases: Sequence[Case], columns: Collection[str]) -> list[list[str]]:
+def _duplicates(cases: Sequence[Case], columns: Collection[str]) -> list[list[str]]:
     """Cases that send the same cells, files and turns, letter case and spacing aside."""
     groups: dict[tuple[str, ...], list[str]] = {}
     for case in cases:
@@ -253,7 +257,7 @@ def _answers_by_field(subjects: Sequence[Subject]) -> dict[str, Counter[str]]:
     return found
 
 
-def others_by_field(subjects: Sequence[Subject]) -> dict[str, Others]:
+def _others_by_field(subjects: Sequence[Subject]) -> dict[str, Others]:
     """Each field's commonest answers. They count as labels if they are few, and recur."""
     return {
         field: Others(
@@ -281,7 +285,7 @@ def _fixed_answers(subjects: Sequence[Subject]) -> list[str]:
     return [text for text, _ in whole.most_common(1)] + ([as_text(composed)] if composed else [])
 
 
-def commonest(subjects: Sequence[Subject]) -> Json | None:
+def _commonest(subjects: Sequence[Subject]) -> Json | None:
     """What always giving the commonest answer scores. A rubric counts as failed."""
     scored: list[Json] = []
     for answer in _fixed_answers(subjects):

@@ -20,8 +20,6 @@ from evalsheet.core.records import Case, Check, Json, Outcome, Reply
 from evalsheet.core.text import json_line, parse_json, quoted
 from evalsheet.errors import NoVerdict
 
-# What a check asks for, learnt from its traits and by running it on sample texts.
-
 NUMBER = re.compile(r"-?\d[\d,]*(?:\.\d+)?")
 OFF_TOPIC = "Basalt forms when lava cools quickly."
 _ALTERNATIVES = re.compile(r"(?<!\\)\((?:\?:)?([\w ]+)\|[\w |]*\)")  # as in (2|two)
@@ -35,8 +33,14 @@ _FORBIDDING_RUBRIC = re.compile(
 
 Accepts = Callable[[Check, str], bool]  # whether the check passes, given this text as its field
 
+_STRING_OR_INFINITY = re.compile(r'("(?:\\.|[^"\\])*+")|Infinity')
+
+_MOST_SAMPLES, _MOST_FRAMES = 200, 6
+
 
 class Meaning(NamedTuple):
+    """What a check asks for."""
+
     traits: Traits
     forbids: bool = False  # it only says what the reply must not be
     answer: str = ""  # the text that it asks for, if it names one and that text passes
@@ -81,6 +85,7 @@ def _only_forbids(check: Check, traits: Traits, accepts: Accepts) -> bool:
 
 
 def meaning_of(registry: Registry, check: Check, seen: Sequence[str], accepts: Accepts) -> Meaning:
+    """Learns what a check asks for, from its traits and by running it on sample texts."""
     traits = traits_of(registry, check)
     if traits.embeds:
         return Meaning(traits, answer=text_and_bar(check.expected)[0])
@@ -96,12 +101,11 @@ def meaning_of(registry: Registry, check: Check, seen: Sequence[str], accepts: A
     return Meaning(traits, answer=next((text for text in texts if accepts(check, text)), ""))
 
 
-# Reads, builds and changes the JSON of a reply, by the paths of the `field` column.
-
-_STRING_OR_INFINITY = re.compile(r'("(?:\\.|[^"\\])*+")|Infinity')
+# A reply's JSON, by the paths of the `field` column
 
 
 def as_json(text: str) -> Any:
+    """The parsed JSON, or None if the text is not JSON."""
     with suppress(ValueError):
         return parse_json(text)
     return None
@@ -117,6 +121,7 @@ def as_text(value: Any) -> str:
 
 @lru_cache(maxsize=1024)
 def steps(field: str) -> tuple[str, ...]:
+    """The keys and indices of a field's path."""
     return tuple(step.strip("[]") for step in FIELD.findall(field))
 
 
@@ -157,9 +162,7 @@ def placed(whole: Any, path: Sequence[str], value: Any) -> Any:
     return held | {key: placed(held.get(key), rest, value)}
 
 
-# Runs the suite's real checks on made-up replies, one check at a time.
-
-_MOST_SAMPLES, _MOST_FRAMES = 200, 6
+# Trying replies
 
 
 def _runaway(reply: str) -> NoVerdict:
@@ -170,7 +173,10 @@ def _runaway(reply: str) -> NoVerdict:
 
 
 class Trials:
-    """Shared by all cases. `replies` are real ones, which show the format that --extract reads."""
+    """Runs the suite's real checks on made-up replies, for all cases.
+
+    `replies` are real ones, which show the format that --extract reads.
+    """
 
     def __init__(
         self, grader: Grader, replies: Sequence[str], similarity: Similarity | None
@@ -193,6 +199,7 @@ class Trials:
         return outcome
 
     def extracted(self, reply: str) -> str | None:
+        """What --extract takes from the reply, or None if it finds no match."""
         try:
             return last_group(self.grader.extract, reply) if self.grader.extract else reply
         except TimeoutError:
@@ -225,16 +232,16 @@ class Trials:
         return None
 
 
-# One case under audit: a right reply to it, and that reply with one part replaced.
-
-
 @lru_cache(maxsize=256)
 def _bare(check: Check) -> Check:
     return Check(check.kind, check.expected)
 
 
 class Subject:
-    """`seen` holds real replies to the case. They show its format, and may be wrong answers."""
+    """One case under audit, with a right reply whose parts can be replaced by wrong ones.
+
+    `seen` holds real replies to the case. They show its format, and may be wrong answers.
+    """
 
     def __init__(self, trials: Trials, case: Case, seen: Sequence[str]) -> None:
         self.trials, self.case, self.seen = trials, case, seen
@@ -266,6 +273,7 @@ class Subject:
         return undecided
 
     def passes(self, reply: str, checks: Sequence[Check]) -> bool:
+        """Whether the reply passes all of these checks."""
         return self.objection(reply, checks) is None
 
     def _holds(self, check: Check, value: Any) -> bool:
@@ -287,10 +295,12 @@ class Subject:
         )
 
     def answers_for(self, field: str) -> list[str]:
+        """The distinct texts that the field's checks ask for."""
         return list(dict.fromkeys(text for c, text in self.answers.items() if c.field == field))
 
     @cached_property
     def passing_reply(self) -> str | None:
+        """A real reply that passes the free checks, if one is known."""
         return next((reply for reply in self.seen if self.passes(reply, self.free)), None)
 
     @cached_property
@@ -324,6 +334,7 @@ class Subject:
         return [check for check in self.free if not self._holds(check, self.right)]
 
     def reply_with(self, field: str, value: Any) -> str | None:
+        """The right reply with this value in the field. None if --extract could not find it."""
         return self.trials.framed(as_text(placed(self.right, steps(field), value)))
 
     def _hides_weakness(self, unmet: Check) -> bool:

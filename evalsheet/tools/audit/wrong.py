@@ -48,6 +48,8 @@ class Mutation(NamedTuple):
 
 
 class Wrong(NamedTuple):
+    """A whole reply that is wrong in one field."""
+
     kind: str
     field: str
     reply: str
@@ -62,6 +64,7 @@ class Others(NamedTuple):
 
 
 def plain_form(text: str) -> str:
+    """An answer in lower case, without the marks around it."""
     return text.strip(" \n.!?*\"'").casefold()
 
 
@@ -180,7 +183,7 @@ def _wrong_json(subject: Subject, checks: Sequence[Check]) -> Iterator[Value]:
 
 
 def _for_a_rubric(subject: Subject, field: str) -> Iterator[Value]:
-    """Each includes what the field's free checks look for, so that it reaches the judge."""
+    """Off-topic texts that include what the free checks look for, so as to reach the judge."""
     text = f"{_negation(subject.answers_for(field))}. {OFF_TOPIC}".removeprefix(". ")
     yield "an off-topic answer", text
     yield "a padded off-topic answer", f"{text} {_PADDING * 3}".strip()
@@ -188,7 +191,7 @@ def _for_a_rubric(subject: Subject, field: str) -> Iterator[Value]:
 
 
 def _tests_content(subject: Subject, check: Check) -> bool:
-    """A suite's own check that names no answer is taken for a limit, such as `max_words`."""
+    """Whether the check tests what is said. An own check that names no answer is a limit."""
     meaning = subject.meanings[check]
     return not meaning.forbids and bool(
         meaning.traits.compares or meaning.answer or check in subject.paid
@@ -226,7 +229,7 @@ def _values(subject: Subject, field: str, others: Others) -> Iterator[Value]:
 
 
 def mutations(subject: Subject, others: Mapping[str, Others]) -> Iterator[Mutation]:
-    """Each is wrong in one field only, so that this field's checks must catch it."""
+    """The wrong values to try. Each is in one field only, so that field's checks must catch it."""
     for field in subject.fields:
         rubrics = [check for check in subject.paid if check.field == field]
         if rubrics and all(subject.meanings[check].forbids for check in rubrics):
@@ -239,6 +242,7 @@ def mutations(subject: Subject, others: Mapping[str, Others]) -> Iterator[Mutati
 
 
 def wrong_replies(subject: Subject, mutation: Mutation) -> Iterator[Wrong]:
+    """The whole replies that carry a wrong value."""
     kind, field, value, for_judge = mutation
     if (reply := subject.reply_with(field, value)) is not None:
         yield Wrong(kind, field, reply, for_judge)

@@ -10,8 +10,10 @@ from evalsheet.checks.judge import PairwiseJudge
 from evalsheet.core.records import Json, Reply, Request
 from evalsheet.core.secrets import hide_secrets
 from evalsheet.errors import InputError, NoVerdict
+from evalsheet.models.adapters.replay import FakeModel
 from evalsheet.models.calls import Calls
 from evalsheet.models.endpoint import judge_endpoint
+from evalsheet.models.wrappers import Cached
 from evalsheet.settings import Settings, merge, read_keys
 from evalsheet.store.journal import Journal
 from evalsheet.store.results import read_run
@@ -34,15 +36,17 @@ class Report(NamedTuple):
 
 
 def winner(choice: Choice) -> str:
+    """A, B or tie, or NONE if the judge gave no verdict."""
     return NONE if isinstance(choice, NoVerdict) else choice[0]
 
 
 def reason(choice: Choice) -> str:
+    """The judge's reason, or why it gave no verdict."""
     return str(choice) if isinstance(choice, NoVerdict) else choice[1]
 
 
 def judge_settings(folder: Path, flags: Mapping[str, object]) -> Settings:
-    """With no judge named, it is the one that graded the last run, set up as it was then."""
+    """The settings for asking a judge. If no flag names one, it is that of the last run."""
     keys, given = read_keys(folder), dict(flags)
     for name in _WHERE:  # the judge is the only model that is called
         if name in given:
@@ -57,7 +61,7 @@ def judge_settings(folder: Path, flags: Mapping[str, object]) -> Settings:
 
 
 class Asker:
-    """A Model, too. Making one checks the key and the price, and calls nothing."""
+    """The judge as a Model. Making one checks the key and the price, and calls nothing."""
 
     def __init__(self, calls: Calls, is_readable: Callable[[Reply], bool]) -> None:
         self._endpoint = judge_endpoint(calls.folder, calls.settings)
@@ -71,6 +75,7 @@ class Asker:
 
     @property
     def name(self) -> str:
+        """The judge's name, as reports give it."""
         return self._model.name
 
     def __call__(self, request: Request) -> Reply:
@@ -94,6 +99,8 @@ class Asker:
             self._noting = None
 
     def each(self, ask: Callable[[Q], T], questions: Sequence[Q]) -> list[T | NoVerdict]:
+        """Asks the questions in parallel. Gives each one's answer or error, in order."""
+
         def answer(question: Q) -> T | NoVerdict:
             try:
                 with self.calls.workers.job():
@@ -121,4 +128,5 @@ class Asker:
         return list(zip(choices[::2], choices[1::2], strict=True))
 
     def spend(self) -> Json:
+        """The calls and cost so far, as `--json` gives them."""
         return self.calls.spend() | {"replayed": self._model.is_replay}

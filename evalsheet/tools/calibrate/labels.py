@@ -25,9 +25,6 @@ from evalsheet.store.results import read_run
 
 log = logging.getLogger("evalsheet")
 
-
-# Reads a sheet of people's labels: of single outputs, or of pairs.
-
 COLUMNS = {
     "rubric": ("id", "input", "output", "rubric", "human"),
     "pairwise": ("id", "input", "output_a", "output_b", "human"),
@@ -44,9 +41,13 @@ _LABELS = {
 }
 _ALLOWED = {"rubric": "1 to 5, pass or fail", "pairwise": "A, B or tie"}
 
+Judged = tuple[str, Question]  # with the case's id
+
 
 @dataclass(frozen=True)
 class Labels:
+    """A sheet of people's labels, of single outputs or of pairs."""
+
     name: str
     kind: str  # rubric or pairwise
     rows: Sequence[Row]  # the labelled ones, trimmed as a run trims, with `human` spelt one way
@@ -67,6 +68,7 @@ def _label(kind: str, row: Row) -> str:
 
 
 def read_labels(path: Path, encoding: str) -> Labels:
+    """Reads and validates a sheet of labels. Raises InputError with every problem."""
     table = read_table(path, dict.fromkeys([*COLUMNS["rubric"], *COLUMNS["pairwise"]]), encoding)
     kind, problems = _kind(table), list(table.problems)
     problems += [table.misplaced(row) for row in table.above if _label(kind, row)]
@@ -112,7 +114,8 @@ def _unique(name: str, taken: set[str]) -> str:
     return free
 
 
-def new_labels(rows: Sequence[Labelled], separator: str) -> bytes:
+def _new_labels(rows: Sequence[Labelled], separator: str) -> bytes:
+    """The bytes of a new sheet with these rows."""
     taken: set[str] = set()
     cells = [_cells(_unique(name, taken), question, label) for name, question, label in rows]
     columns = [*COLUMNS["rubric"], *[KIND] * any(KIND in row for row in cells)]
@@ -130,7 +133,7 @@ def _key(kind: str, *texts: str) -> tuple[str, ...]:
 def with_labels(path: Path, rows: Sequence[Labelled], separator: str) -> tuple[bytes, list[str]]:
     """The file with these labels in it, and the ids of those that it did not have."""
     if not path.exists():
-        return new_labels(rows, separator), [name for name, _, _ in rows]
+        return _new_labels(rows, separator), [name for name, _, _ in rows]
     table = read_table(path, COLUMNS["rubric"])
     if table.problems or _kind(table) != "rubric":
         raise InputError(*table.problems or [f"{table.name} holds labels of pairs. Rename it."])
@@ -155,11 +158,6 @@ def with_labels(path: Path, rows: Sequence[Labelled], separator: str) -> tuple[b
     return edited_text(path, table, "utf-8", cells, added).encode(), changed
 
 
-# Writes a sheet to label, from what the judge saw in the last run.
-
-Judged = tuple[str, Question]  # with the case's id
-
-
 def _judged(folder: Path, out: str) -> dict[Judged, bool]:
     """Each distinct thing that the judge scored, and whether it passed."""
     run = read_run(folder / out)
@@ -180,7 +178,10 @@ def _judged(folder: Path, out: str) -> dict[Judged, bool]:
 
 
 def write_sample(folder: Path, settings: Settings, size: int, path: Path) -> int:
-    """Takes the judge's passes and fails in turn, so that the labels can hold both classes."""
+    """Writes a sheet to label from the last run, and gives its number of rows.
+
+    It takes the judge's passes and fails in turn, so that the labels can hold both classes.
+    """
     if path.exists():
         raise InputError(
             f"{shown(path)} exists, and may hold labels. Name another file: "
@@ -192,5 +193,5 @@ def write_sample(folder: Path, settings: Settings, size: int, path: Path) -> int
     chosen = [row for row in chain(*zip_longest(*sides)) if row][:size]
     chosen.sort(key=lambda row: digest([row, "again"]))  # or the order would give the score away
     rows = [(name, question, "") for name, question in chosen]
-    write_bytes(path, new_labels(rows, settings.results_separator))
+    write_bytes(path, _new_labels(rows, settings.results_separator))
     return len(chosen)

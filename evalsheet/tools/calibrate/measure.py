@@ -17,7 +17,10 @@ from evalsheet.reports.terminal import INDENT, MOST_IN_FULL
 from evalsheet.tools.calibrate.asking import NONE, Asker, reason, winner
 from evalsheet.tools.calibrate.labels import KIND, PROMPT_OF, SCORES, Labels
 
-# How far two raters agree.
+ENOUGH_LABELS, ENOUGH_OF_A_CLASS = 30, 5
+
+
+# Statistics
 
 
 def agreement(human: Sequence[str], judge: Sequence[str], items: int) -> Json:
@@ -39,7 +42,7 @@ def agreement(human: Sequence[str], judge: Sequence[str], items: int) -> Json:
 
 
 def rank_correlation(xs: Sequence[float], ys: Sequence[float]) -> float | None:
-    """Spearman's, or None if one side never varies."""
+    """Spearman's correlation, or None if one side never varies."""
     if len(set(xs)) < 2 or len(set(ys)) < 2:
         return None
     return correlation(_ranks(xs), _ranks(ys))
@@ -62,9 +65,7 @@ def confusion(human: Sequence[str], judge: Sequence[str]) -> dict[str, dict[str,
     return {label: {v: pairs[label, v] for v in verdicts} for label in sorted(set(human))}
 
 
-# Puts each labelled row to the judge. A missing verdict counts as a disagreement.
-
-ENOUGH_LABELS, ENOUGH_OF_A_CLASS = 30, 5
+# Asking the judge
 
 
 def _share(hits: Sequence[bool]) -> float | None:
@@ -212,6 +213,7 @@ def _of_pairs(labels: Labels, asker: Asker) -> Json:
 
 
 def measure(labels: Labels, asker: Asker, label_threshold: int) -> Json:
+    """The judge's figures on these labels. A missing verdict counts as a disagreement."""
     pairs = labels.kind == "pairwise"
     figures = _of_pairs(labels, asker) if pairs else _of_scores(labels, asker, label_threshold)
     return {
@@ -224,7 +226,7 @@ def measure(labels: Labels, asker: Asker, label_threshold: int) -> Json:
     }
 
 
-# What `calibrate` prints: the rows to read first, then the figures.
+# The report for a terminal
 
 
 def _rate(share: float | None) -> str:
@@ -232,6 +234,7 @@ def _rate(share: float | None) -> str:
 
 
 def judge_spend_line(spend: Json) -> str:
+    """One line on the calls and cost of a command that asks only a judge or an embedder."""
     if spend["replayed"]:
         return "Replayed: no judge was called."
     line = spend_line(spend).removeprefix(
@@ -305,6 +308,7 @@ def _length(length: Json, pairs: bool) -> str:
 
 
 def calibration_lines(found: Json) -> Iterator[str]:
+    """What `calibrate` prints: the rows to read first, then the figures."""
     pairs = found["kind"] == "pairwise"
     yield from _disagreements(found["disagreements"])
     how = "each judged in both orders" if pairs else f"passing at {found['threshold']} of 5"
