@@ -1,6 +1,7 @@
 """Where a suite's checks come from: this package, assertions.py, what it imports, and plug-ins."""
 
 import importlib.metadata
+import json
 import sys
 
 import pytest
@@ -198,3 +199,20 @@ def test_the_gate_sees_a_new_version_only_in_a_suite_that_uses_the_plug_in(suite
     site.write("acme.py", "1 / 0")
     broken = "acme 1.1 (shouts = acme) failed to load: ZeroDivisionError"
     assert broken in command(suite, "run", code=2).err
+
+
+def test_a_rule_may_use_a_paid_plug_in_and_the_files_that_it_reads_are_grading(suite, site, server):
+    source = "lambda ctx: ctx.judge((ctx.folder / 'rubric.txt').read_text())[0] == 5"
+    site.install(
+        "acme", f"import evalsheet\nevalsheet.check('ok', paid=True)({source})", "ok = acme"
+    )
+    suite.write("rubric.txt", "Is kind.")
+    header = "id,input,expected,assertion_type,fake_reply,eval_applies_to"
+    suite.sheet("a,q,hi,label,hi,", "kind,,x,ok,,all", header=header)
+    suite.commit()
+    server.answer = lambda seen: '{"score": 5, "reason": "r"}'
+    judge = ("--judge", "chat:j", "--judge-base-url", server.url)
+    summary = site("run", "--suite", suite.path, *judge, "--json").json
+    assert (summary["passed"], summary["judge_calls"]) == (1, 1)
+    grading = json.loads(suite.read("results/summary.json"))["fingerprints"]["grading"]
+    assert {"plug-in:ok", "file:rubric.txt"} <= grading.keys()
