@@ -189,6 +189,7 @@ def _require_a_day(expected: str) -> None:
 
 @built_in("date", Traits("date"), _require_a_day)
 def date(ctx: Context) -> Verdict:
+    """The reply gives the expected day."""
     wanted = day_of(ctx.expected)
     try:
         got = day_of(ctx.actual)

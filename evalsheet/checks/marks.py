@@ -52,7 +52,7 @@ _NEXT_QUESTION = re.compile(r"\n[\W_]{0,8}(?:Q|Question|Problem)[*_\]]*[:\]]")
 
 
 class Mark(NamedTuple):
-    """A stretch of the plain text. A LEAD is empty: the answer is what follows it."""
+    """A stretch that a reply marks as its answer. A LEAD is empty: the answer follows it."""
 
     start: int
     end: int
@@ -60,7 +60,7 @@ class Mark(NamedTuple):
 
 
 def flagged(reply: str) -> str:
-    """With flags round each mark, and without a new question that follows a marked answer."""
+    """The reply with flags round each mark, cut before a new question that follows its answer."""
     lower = reply.lower()
     for sign, found, flag in _FLAGGED:
         reply = found.sub(flag, reply) if sign in lower else reply
@@ -140,18 +140,18 @@ _EXPLANATION = re.compile(r"\W*+(?:[^\s,.]++,? ){2}\S")  # three words, so no li
 
 
 def whole_label(reply: str) -> str:
-    """The whole reply, without a code fence or any other wrapping."""
+    """The whole reply as a label, without a code fence or any other wrapping."""
     fenced = _FENCED.fullmatch(reply)
     return bare_label(fenced[2] if fenced else reply)
 
 
 def names_its_label(reply: str) -> bool:
-    """Whether it says so in words, as in `Label: spam`."""
+    """Whether the reply names its label in words, as in `Label: spam`."""
     return bool(_NAMED.search(reply))
 
 
 def marked_labels(reply: str) -> set[str]:
-    """Those that it names or boxes, or else opens with or puts in bold. Empty if it wavers."""
+    """The labels that a reply names or boxes, or else opens with or bolds. Empty if unsure."""
     if len(reply) > _LONGEST_REPLY:
         return set()
     text, marks = marks_in(flagged(reply.strip()))

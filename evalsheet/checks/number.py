@@ -248,6 +248,7 @@ def _doubt(one: Numeral, other: Numeral | None = None) -> str:
 
 @built_in("number", Traits("number"), _target)
 def number(ctx: Context) -> Verdict:
+    """The reply gives the expected number, within any tolerance."""
     target, tolerance = _target(ctx.expected)
     text, marks = marks_in(plain_text(flagged(ctx.actual)))
     try:

@@ -151,7 +151,7 @@ _CONTEXT = 60  # characters on each side of the numeral
 
 
 class Numeral(NamedTuple):
-    """A place in plain text."""
+    """A numeral, by its place in plain text."""
 
     text: str
     start: int
@@ -159,14 +159,17 @@ class Numeral(NamedTuple):
 
     @property
     def digits(self) -> str:
+        """The numeral as it is written."""
         return self.text[self.start : self.end]
 
     @property
     def before(self) -> str:
+        """The text just before the numeral."""
         return self.text[max(0, self.start - _CONTEXT) : self.start]
 
     @property
     def after(self) -> str:
+        """The text just after the numeral."""
         return self.text[self.end : self.end + _CONTEXT]
 
 
@@ -181,6 +184,7 @@ def _plain_character(match: re.Match[str]) -> str:
 
 
 def plain_text(text: str) -> str:
+    """The text without escapes, markup or citations, and with plain signs and spaces."""
     text = storable(re.sub(r"\\u([0-9a-fA-F]{4})", lambda code: chr(int(code[1], 16)), text))
     text = re.sub(r"&#?\w{2,8};", lambda entity: html.unescape(entity[0]), text)
     text = re.sub(r"[^\x00-\x7f]", _plain_character, text)
@@ -190,6 +194,7 @@ def plain_text(text: str) -> str:
 
 
 def value_of(text: str) -> Decimal:
+    """The value of a plain numeral, such as 1,250.5. Raises ValueError for any other text."""
     text = text.replace("−", "-").replace("$", "").strip()
     if not _PLAIN.fullmatch(text):
         raise ValueError("write a number with a decimal point, such as 1,250.5 or 3.14 +- 0.01")
