@@ -4,7 +4,7 @@ BIN := .venv/bin
 EXAMPLE := examples/knowledge_assistant
 FLOORS := .venv/floors
 FLOOR_TESTS := $(addprefix models/test_,providers network batch cluster prices provider_rules) \
-	$(addprefix checks/test_,checks patterns schema)
+	$(addprefix checks/test_,checks patterns schema) store/test_shapes
 
 .PHONY: run test test-fast test-floors lint bench
 

@@ -19,6 +19,7 @@ FILE = "evalsheet.toml"
 SUITE = "What to run"
 # Who may be asked in a run. Each role has a spec, a server and a key: see `Settings.named`.
 MODEL, JUDGE, EMBEDDER = ROLES = ("model", "judge", "embedder")
+CONTROL = "control"  # the model's old version, which the gate asks with the model's own settings
 Groups = Mapping[str, Sequence[str]]  # names of settings, under the titles that --help gives them
 
 

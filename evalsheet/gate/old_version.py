@@ -14,7 +14,7 @@ from evalsheet.core.text import json_line
 from evalsheet.errors import InputError
 from evalsheet.gate.evidence import NoControl
 from evalsheet.gate.reference import Reference
-from evalsheet.models.calls import CONTROL, Calls
+from evalsheet.models.calls import Calls
 from evalsheet.models.endpoint import model_endpoint
 from evalsheet.models.headers import shapes_reply
 from evalsheet.models.providers import parse_spec, public_url
@@ -24,7 +24,7 @@ from evalsheet.runs.inputs import DEFAULT_PROMPT, Inputs, read_template, templat
 from evalsheet.runs.plan import Plan
 from evalsheet.runs.requests import Requests
 from evalsheet.runs.takes import what_it_takes
-from evalsheet.settings import MODEL, OPTIONS, Settings, merge
+from evalsheet.settings import CONTROL, MODEL, OPTIONS, Settings, merge
 from evalsheet.sheet.prompts import Template, read_tools
 
 _OF_A_REQUEST = [n for n, o in OPTIONS.items() if o.group == MODEL and o.tracked and n != "model"]
@@ -172,7 +172,7 @@ def control_plan(
                 assert results.version
                 old = replace(results.version, prompt=_prompt_at(folder, inputs))
             settings = _old_settings(inputs.settings, results.version, old, spec)
-            endpoint = replace(model_endpoint(folder, settings), moved=moved)
+            endpoint = replace(model_endpoint(folder, settings), moved=moved, role=CONTROL)
             if not endpoint.provider.makes_calls:
                 raise InputError(f"--control: {spec} gives no fresh replies. Name a live model.")
             prompt, system = (
@@ -183,14 +183,14 @@ def control_plan(
                 inputs, settings=settings, prompt=prompt, system=system, tools=old.tools
             )
             inputs = replace(inputs, schema=read_schema(folder, settings.schema))
-            calls.require_access(endpoint, CONTROL)
+            calls.require_access(endpoint)
             calls.require_key(endpoint)
-            takes = what_it_takes(inputs, plan.cases, endpoint, calls, CONTROL)
+            takes = what_it_takes(inputs, plan.cases, endpoint, calls)
         except InputError as error:
             if rules.control:
                 problems = (text.replace("--model:", "--control:", 1) for text in error.problems)
                 where = [f"--control is read as it is at {rules.against}."] * (folder != home)
                 raise InputError(*problems, *where) from None
             raise NoControl(f"it cannot be set up ({error.problems[0].rstrip('.')})") from None
-        model = calls.open(endpoint, CONTROL, systems=partial(Requests(inputs).systems, plan.cases))
+        model = calls.open(endpoint, systems=partial(Requests(inputs).systems, plan.cases))
         yield replace(plan, inputs=inputs, model=model, takes=takes)

@@ -21,7 +21,7 @@ from evalsheet.models.retry import Halt, Pace, StopIfAllRejected, WithFallbacks,
 from evalsheet.models.spend import Budget, Metered, Spending
 from evalsheet.models.workers import MOST_WORKERS, Limit, Workers
 from evalsheet.models.wrappers import Cached, WithFiles, WithPromptCache
-from evalsheet.settings import JUDGE, MODEL, Settings
+from evalsheet.settings import CONTROL, JUDGE, MODEL, Settings
 from evalsheet.store.cache import Store
 from evalsheet.usercode import environment
 from evalsheet.usercode.tracing import Sources, Touch
@@ -29,7 +29,6 @@ from evalsheet.usercode.tracing import Sources, Touch
 if TYPE_CHECKING:
     from evalsheet.models.cluster import Cluster
 
-CONTROL = "control"  # the old version of the model, which the gate asks beside the new one
 INTERRUPTED = "interrupted"
 _open_calls: set["Calls"] = set()
 
@@ -146,20 +145,20 @@ class Calls:
 
         return OnCluster(self._join_cluster(), endpoint)
 
-    def connection(self, endpoint: Endpoint, role: str) -> tuple[Model, Prices | None]:
+    def connection(self, endpoint: Endpoint) -> tuple[Model, Prices | None]:
         """A role's adapter and prices.
 
         It is made at the first request, so that a run from the cache imports no SDK.
         """
-        if role not in self._connected:
+        if (role := endpoint.role) not in self._connected:
             with self._connecting:
                 if role not in self._connected:
                     self._connected[role] = self._connect(endpoint), self.price(endpoint)
         return self._connected[role]
 
-    def keywords_of(self, endpoint: Endpoint, role: str) -> dict[str, bool]:
+    def keywords_of(self, endpoint: Endpoint) -> dict[str, bool]:
         """The parameters of a `python:` model after the prompt, and which it cannot do without."""
-        function, _ = self.connection(endpoint, role)
+        function, _ = self.connection(endpoint)
         keywords: dict[str, bool] = vars(function)["keywords"]
         return keywords
 
@@ -181,25 +180,24 @@ class Calls:
             if endpoint.provider.credential_module:  # its client needs a region or a project too
                 connecting.disconnect(connecting.connect(endpoint))
 
-    def require_access(self, endpoint: Endpoint, role: str) -> None:
+    def require_access(self, endpoint: Endpoint) -> None:
         """Raises InputError now, before anything is paid for, if calls could not be made."""
         if self.settings.cluster:
             self._join_cluster()
         if endpoint.provider.is_application or (endpoint.provider.is_api and self.settings.cluster):
-            self.connection(endpoint, role)  # on a cluster, the key is the worker's
+            self.connection(endpoint)  # on a cluster, the key is the worker's
         if not endpoint.provider.is_api or self.budget.dollars is None:
             return
         if (prices := self.price(endpoint, as_asked=True)) is None:
             raise InputError(f"--budget needs {lacking_price(endpoint)}")
         # An embedder gets no parameters, and the control's are known only from its requests.
-        options = self.settings.request_options(role) or {"max_tokens": 1}
+        options = self.settings.request_options(endpoint.role) or {"max_tokens": 1}
         if prices.most(request := Request("", options=options)) is None:
             raise InputError(f"--budget needs {prices.lack(request)}")
 
     def open(
         self,
         endpoint: Endpoint,
-        role: str,
         keep: Callable[[Reply], bool] = lambda reply: True,
         systems: Callable[[], Iterable[str]] | None = None,
     ) -> Responder:
@@ -214,8 +212,10 @@ class Calls:
             if endpoint.model != RECORDINGS and not path.is_file():
                 raise InputError(f"{endpoint.name}: there is no such file. Make it with --record.")
             return Responder(endpoint, FakeModel(path))
-        tally = self.tallies.setdefault(MODEL if role == CONTROL else role, Spending())
-        metered = Metered(lambda: self.connection(endpoint, role), self.budget, tally)
+        tally = self.tallies.setdefault(
+            MODEL if endpoint.role == CONTROL else endpoint.role, Spending()
+        )
+        metered = Metered(lambda: self.connection(endpoint), self.budget, tally)
         pace = self._shared.paces.setdefault(endpoint.base_url, Pace(self.settings.rpm))
         model: Model = WithRetries(metered, endpoint, pace, self.workers, self.halt)
         model = WithFiles(StopIfAllRejected(WithFallbacks(model, endpoint.name), self.halt))
@@ -225,6 +225,14 @@ class Calls:
             return Responder(endpoint, model)  # a cache would hide a change to an application
         cache = Cached(model, endpoint, self.store, tally, keep, self.settings.no_cache)
         return Responder(endpoint, cache, cache)
+
+    def open_checked(
+        self, endpoint: Endpoint, keep: Callable[[Reply], bool] = lambda reply: True
+    ) -> Responder:
+        """`open`, for a command with one model. Raises InputError if it could not be called."""
+        self.require_access(endpoint)
+        self.require_key(endpoint)
+        return self.open(endpoint, keep)
 
     def spend(self) -> Json:
         """The calls and cost so far, in all and by role."""

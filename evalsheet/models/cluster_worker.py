@@ -21,7 +21,7 @@ from evalsheet.models import connecting
 from evalsheet.models.endpoint import Endpoint
 from evalsheet.models.failures import CallFailed
 
-FORMAT = 5  # the version of the messages, and of the classes that are pickled in them
+FORMAT = 6  # the version of the messages, and of the classes that are pickled in them
 _IDLE_SECONDS = 300  # before disconnecting, since a command that was killed cannot ask for that
 
 

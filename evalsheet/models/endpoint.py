@@ -16,7 +16,7 @@ from evalsheet.core.text import digest, suggest
 from evalsheet.errors import InputError
 from evalsheet.models.headers import parse_headers, shapes_reply, shaping_values
 from evalsheet.models.providers import PROVIDERS, Provider, Spec, parse_spec, public_url
-from evalsheet.settings import EMBEDDER, JUDGE, MODEL, Settings, settings_of
+from evalsheet.settings import CONTROL, EMBEDDER, JUDGE, MODEL, Named, Settings, settings_of
 from evalsheet.settings import flag as settings_flag
 
 _ROUTE = re.compile(r"/(chat/completions|responses|embeddings|(?<=/v1/)messages)$")
@@ -55,12 +55,16 @@ class Endpoint:
     @property
     def flag(self) -> str:
         """The flag that named it, for a message."""
-        return settings_flag(self.role)
+        return settings_flag(self._named_by.spec)
 
     @property
     def key_flag(self) -> str:
         """The flag that names its key's variable."""
-        return settings_flag(settings_of(self.role).api_key_env)
+        return settings_flag(self._named_by.api_key_env)
+
+    @property
+    def _named_by(self) -> Named:
+        return settings_of(MODEL if self.role == CONTROL else self.role)
 
     @property
     def spec(self) -> Spec:

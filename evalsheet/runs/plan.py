@@ -204,9 +204,9 @@ def make_plan(
     if endpoint:
         graders = _graders(inputs, cases, graded_as or settings, baseline, problems)
         at = {each.role: each for each in (endpoint, *graders)}
-    for role, each in at.items() if calling else ():
+    for each in at.values() if calling else ():
         with problems:
-            calls.require_access(each, role)
+            calls.require_access(each)
         with no_key:
             calls.require_key(each)
     with problems:
@@ -219,12 +219,12 @@ def make_plan(
 
     graded_by = replace(settings, judge=_spec(at.get(JUDGE)), embedder=_spec(at.get(EMBEDDER)))
     inputs = replace(inputs, settings=graded_by)
-    model = calls.open(at[MODEL], MODEL, systems=partial(Requests(inputs).systems, cases))
-    judge = calls.open(at[JUDGE], JUDGE, has_a_score) if JUDGE in at else None
+    model = calls.open(at[MODEL], systems=partial(Requests(inputs).systems, cases))
+    judge = calls.open(at[JUDGE], has_a_score) if JUDGE in at else None
     embedder = None
     if EMBEDDER in at:
         records = bool(settings.record) and at[EMBEDDER].provider.makes_calls
-        embedder = Embedder(calls.open(at[EMBEDDER], EMBEDDER), records=records)
+        embedder = Embedder(calls.open(at[EMBEDDER]), records=records)
     if judge and at[JUDGE].provider.is_api and at[JUDGE].identity == at[MODEL].identity:
         log.warning(
             f"{at[MODEL].name} judges itself, and models favour their own answers. See --judge."

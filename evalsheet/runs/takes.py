@@ -78,9 +78,7 @@ def _tool_problems(inputs: Inputs, cases: Sequence[Case]) -> Iterator[str]:
                 yield f"{place}: {inputs.settings.tools} has no tool {name}.{hint}"
 
 
-def what_it_takes(
-    inputs: Inputs, cases: Sequence[Case], endpoint: Endpoint, calls: Calls, role: str = MODEL
-) -> Takes:
+def what_it_takes(inputs: Inputs, cases: Sequence[Case], endpoint: Endpoint, calls: Calls) -> Takes:
     """What the model is given apart from the prompt.
 
     Raises InputError if some of what these cases send would not reach the model.
@@ -91,7 +89,7 @@ def what_it_takes(
     if reply_column := endpoint.spec.reply_column:
         named = {reply_column: provider.kind == "column"}
     elif provider.is_python:
-        named = dict(calls.keywords_of(endpoint, role))
+        named = dict(calls.keywords_of(endpoint))
         extras = [name for name in ("messages", "files") if name in named and name not in columns]
         named = {name: required for name, required in named.items() if name not in extras}
         # In a suite without conversations, the first argument is the prompt whatever its name.
@@ -111,7 +109,7 @@ def what_it_takes(
     ]
     if provider.is_application:
         problems += _for_an_application(inputs, cases, endpoint, takes)
-    if role == MODEL:
+    if endpoint.role == MODEL:
         problems += _tool_problems(inputs, cases)
     with_pdfs = (case for case in cases if "application/pdf" in _binary_types(case))
     if not provider.pdf_part and (rows := _rows(with_pdfs)):

@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path, PurePath
+from weakref import WeakValueDictionary
 
 from evalsheet.core.files import shown
 from evalsheet.core.records import Reply, Request, Usage
@@ -25,6 +27,7 @@ _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 _INSERT = "INSERT OR REPLACE INTO replies VALUES (?, ?)"
 _OUTDATED = "outdated "  # before the key of a reply that --no-cache has yet to replace
 _LOCKED_SECONDS = 5
+_MOST_ROWS = 400  # in one statement: an older SQLite takes only 999 values
 _EXTRAS = ("secrets", "served", "echo")  # fields of a Reply that end an entry, if any is set
 
 
@@ -48,7 +51,8 @@ class Store:
     def __init__(self, path: Path, on_full_disk: Callable[[str], None]) -> None:
         self._path, self._on_full_disk = path, on_full_disk
         self._lock = threading.Lock()
-        self._turns: dict[str, threading.Lock] = {}
+        self._turns = WeakValueDictionary[str, threading.Lock]()
+        self._finding_turn = threading.Lock()
         self._unsaved: dict[str, str] = {}
         self._writable, self._full = True, False
         self._db = self._open()
@@ -61,7 +65,8 @@ class Store:
 
     def turn(self, key: str) -> AbstractContextManager[bool]:
         """The lock on which equal requests take turns, so that only the first is paid for."""
-        return self._turns.setdefault(key, threading.Lock())
+        with self._finding_turn:
+            return self._turns.setdefault(key, threading.Lock())
 
     def get(self, key: str) -> Reply | None:
         """The stored reply, or None if there is none that can be used."""
@@ -89,15 +94,18 @@ class Store:
 
     def put_text(self, key: str, stored: str) -> None:
         """Stores a text. If the file cannot be written, it is held in memory until `close`."""
+        self._unsaved[key] = stored
         with self._lock:
             try:
-                if self._db and self._writable:
-                    self._db.execute(_INSERT, (key, stored))
-                    return
+                # One statement saves the texts of all the workers that are waiting here.
+                while key in self._unsaved and self._db and self._writable:
+                    rows = list(islice(self._unsaved.copy().items(), _MOST_ROWS))
+                    self._db.execute(_INSERT + ", (?, ?)" * (len(rows) - 1), [*chain(*rows)])
+                    for saved, _ in rows:
+                        del self._unsaved[saved]
             except sqlite3.Error as error:
                 if not self._replace_if_damaged(error):
                     self._cannot_write(error)
-            self._unsaved[key] = stored
 
     def outdate(self, keys: Iterable[str]) -> None:
         """Sets replies aside for --no-cache. Only `outdated` finds them until they are replaced."""
@@ -121,7 +129,7 @@ class Store:
                 with suppress(sqlite3.Error):
                     if self._unsaved:
                         self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # frees the log's room
-                        self._db.executemany(_INSERT, self._unsaved.items())
+                        self._db.executemany(_INSERT, self._unsaved.copy().items())
                         self._unsaved.clear()
                 self._db.close()
                 self._db = None

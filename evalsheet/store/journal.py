@@ -28,13 +28,14 @@ from evalsheet.core.records import (
 from evalsheet.core.snapshots import cells_of
 from evalsheet.core.text import digest, json_line
 from evalsheet.errors import NoVerdict
+from evalsheet.settings import ROLES, settings_of
 from evalsheet.store import legacy
 from evalsheet.store.exchanges import message_json, stored_message, stored_reply
 
 log = logging.getLogger("evalsheet")
 FORMAT = 1
 PARTIAL = ".evalsheet/partial"
-_URL_FLAGS = ("model", "judge", "base_url", "judge_base_url", "embedder_base_url")
+_URL_FLAGS = {name for role in ROLES for name in settings_of(role)[:2]}  # a spec, and a base URL
 
 
 class Journal:

@@ -70,10 +70,7 @@ def audit(folder: Path, flags: Mapping[str, object], progress: Progress) -> Repo
 
 
 def _embedder(calls: Calls) -> Embedder:
-    endpoint = embedder_endpoint(calls.folder, calls.settings)
-    calls.require_access(endpoint, "embedder")
-    calls.require_key(endpoint)
-    return Embedder(endpoint, calls)
+    return Embedder(calls.open_checked(embedder_endpoint(calls.folder, calls.settings)))
 
 
 def _last_run(out: Path) -> Run | None:

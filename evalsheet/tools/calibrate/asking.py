@@ -10,10 +10,8 @@ from evalsheet.checks.judge import PairwiseJudge
 from evalsheet.core.records import Json, Reply, Request
 from evalsheet.core.secrets import hide_secrets
 from evalsheet.errors import InputError, NoVerdict
-from evalsheet.models.adapters.replay import FakeModel
 from evalsheet.models.calls import Calls
 from evalsheet.models.endpoint import judge_endpoint
-from evalsheet.models.wrappers import Cached
 from evalsheet.settings import Settings, merge, read_keys
 from evalsheet.store.journal import Journal
 from evalsheet.store.results import read_run
@@ -64,10 +62,7 @@ class Asker:
     """The judge as a Model. Making one checks the key and the price, and calls nothing."""
 
     def __init__(self, calls: Calls, is_readable: Callable[[Reply], bool]) -> None:
-        self._endpoint = judge_endpoint(calls.folder, calls.settings)
-        calls.require_access(self._endpoint, "judge")
-        calls.require_key(self._endpoint)
-        self._model = calls.open(self._endpoint, "judge", is_readable)
+        self._model = calls.open_checked(judge_endpoint(calls.folder, calls.settings), is_readable)
         self.calls = calls
         self._noting: list[Request] | None = None
         self.unreached = False  # some call failed, which says nothing about the judge's quality
