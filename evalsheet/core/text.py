@@ -90,6 +90,16 @@ def digest(value: object) -> str:
     return hashlib.sha256(_CANONICAL.encode(value).encode()).hexdigest()[:32]
 
 
+def digest_of_items(items: Iterable[object]) -> str:
+    """The `digest` of a list of these, without holding it or its text in memory."""
+    hashed, separator = hashlib.sha256(b"["), ""
+    for item in items:
+        hashed.update((separator + _CANONICAL.encode(item)).encode())
+        separator = _CANONICAL.item_separator
+    hashed.update(b"]")
+    return hashed.hexdigest()[:32]
+
+
 def json_line(value: object) -> str:
     return _ONE_LINE.encode(value)
 

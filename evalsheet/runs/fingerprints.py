@@ -11,7 +11,7 @@ from evalsheet.checks.loading import kind_of
 from evalsheet.core.files import read_text
 from evalsheet.core.records import Case, Fingerprints, Json
 from evalsheet.core.snapshots import request_cells
-from evalsheet.core.text import digest, parse_json
+from evalsheet.core.text import digest, digest_of_items, parse_json
 from evalsheet.models.adapters.function import locate
 from evalsheet.models.providers import parse_spec, public_url
 from evalsheet.runs.inputs import DEFAULT_PROMPT, Inputs
@@ -57,6 +57,7 @@ def _prompts_in_use(inputs: Inputs) -> dict[str, JudgePrompt]:
 
 
 def grading(inputs: Inputs, judge_name: str | None) -> dict[str, str]:
+    """Each part of how replies are graded, with its fingerprint."""
     """The fingerprint or name of each thing that decides how a reply is graded."""
     folder, settings = inputs.folder, inputs.settings
     own = folder / "assertions.py"
@@ -114,7 +115,7 @@ def _settings_file(keys: Json) -> str:
 
 def of_tests(cases: Iterable[Case], columns: Sequence[str]) -> str:
     """A fingerprint of what these cases ask and demand, in any order."""
-    tests = [
+    return digest_of_items(
         (case.id, "skip")
         if case.skip
         else (
@@ -127,8 +128,7 @@ def of_tests(cases: Iterable[Case], columns: Sequence[str]) -> str:
             *filter(None, [request_cells(case, columns)]),
         )
         for case in sorted(cases, key=lambda case: case.id)
-    ]
-    return digest(tests)
+    )
 
 
 def _reply_column(inputs: Inputs) -> str:

@@ -26,6 +26,7 @@ from evalsheet.errors import NoVerdict
 from evalsheet.runs.inputs import Inputs
 from evalsheet.settings import MODEL
 
+_NO_CELLS: Mapping[str, str] = {}  # shared, since every request is kept until the run is saved
 _NO_RESULT = Message("tool", "No result is available.")
 
 Answer = Callable[[Case, Request], Reply]  # one turn, tool loop included. Raises NoVerdict
@@ -89,7 +90,7 @@ class Requests:
             inputs.schema,
             inputs.tools,
             job.repeat,
-            {column: case.cells[column] for column in self._columns},
+            {column: case.cells[column] for column in self._columns} or _NO_CELLS,
             users_schema=inputs.schema is not None,
             history=earlier or case.history,
             files=case.files,

@@ -147,11 +147,7 @@ class Suite:
         if self._setup.calls.halt.reason == INTERRUPTED:
             raise KeyboardInterrupt
         plan, settings = self._plan, self._plan.inputs.settings
-        given = {(done.job.case.id, done.job.repeat): done for done in attempts}
-        by_case: dict[str, list[Attempt]] = {case.id: [] for case in plan.cases}
-        for job in plan.jobs():
-            done = given.get((job.case.id, job.repeat))
-            by_case[job.case.id].append(done or attempt(plan, job, _LEFT_OUT))
+        by_case, altered = self._by_case(attempts)
         ordered = [done for of_case in by_case.values() for done in of_case]
         if settings.record:
             self._record(ordered)
@@ -165,7 +161,6 @@ class Suite:
             "seconds": round(time.monotonic() - self._started, 2),
         }
         outcomes = {case.id: outcomes_of(case, by_case[case.id]) for case in plan.cases}
-        altered = given != {key: self._unaltered.get(key) for key in given}
         runner = self._runner if altered else {}
         code = watching.files_of_run(plan.inputs, self._setup.calls, self._assertions, runner)
         if any(touch.kind == "write" for touch in self._setup.calls.touched_by("model")):
@@ -190,6 +185,16 @@ class Suite:
         if self._batches:
             self._batches.finish()
         return run
+
+    def _by_case(self, attempts: Iterable[Attempt]) -> tuple[dict[str, list[Attempt]], bool]:
+        """Each case's attempts in order, and whether the runner changed any that it was given."""
+        given = {(done.job.case.id, done.job.repeat): done for done in attempts}
+        altered = any(done != self._unaltered.get(key) for key, done in given.items())
+        by_case: dict[str, list[Attempt]] = {case.id: [] for case in self._plan.cases}
+        for job in self._plan.jobs():
+            done = given.get((job.case.id, job.repeat))
+            by_case[job.case.id].append(done or attempt(self._plan, job, _LEFT_OUT))
+        return by_case, altered
 
     def _summary(
         self, results: Sequence[Result], attempts: Sequence[Attempt], code: watching.Loaded
