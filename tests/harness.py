@@ -7,6 +7,7 @@ import os
 import re
 import subprocess
 import sys
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
 from itertools import cycle
@@ -23,9 +24,16 @@ _INHERITED_BUT_UNWANTED = re.compile(
 )
 # Elsewhere there is no fork, or system libraries do not survive one.
 ALL_COLD = bool(os.environ.get("EVALSHEET_TEST_COLD")) or sys.platform != "linux"
-_READ_AT_START_UP = re.compile(r"^(PYTHON|LC_|LANG|TZ$|HOME$|TMPDIR$|OPENAI_API_[TV])|_LOG$")
-_SLOW_LIBRARIES = {"anthropic": "anthropic", "openai": "openai", "calibrate": "pandas"}  # by word
+_READ_AT_START_UP = re.compile(
+    r"^(PYTHON(?!PATH$)|LC_|LANG|TZ$|HOME$|TMPDIR$|OPENAI_API_[TV])|_LOG$"
+)
+_SLOW_LIBRARIES = {  # by the words that show a need for them
+    "anthropic": "anthropic|bedrock|vertex|foundry",
+    "openai": "openai|azure",
+    "pandas": "calibrate",
+}
 _TIMEOUT = 300
+_libraries_by_file = defaultdict(set)  # of tests: a later command may use one and not name it
 
 # As an install would. Under PYTHONDONTWRITEBYTECODE, every cold start would compile the package.
 compileall.compile_dir(ROOT / "evalsheet", quiet=2)
@@ -49,34 +57,44 @@ def environment(**extra):
         "OPENAI_BASE_URL": nowhere,
         "ANTHROPIC_BASE_URL": nowhere,
         "GIT_CONFIG_GLOBAL": os.devnull,
+        "GIT_CONFIG_PARAMETERS": "'maintenance.auto=false'",  # or each commit starts a second git
         **{f"GIT_{who}_NAME": "Test" for who in ("AUTHOR", "COMMITTER")},
         **{f"GIT_{who}_EMAIL": "test@example.com" for who in ("AUTHOR", "COMMITTER")},
         **extra,
     }
 
 
-_SERVERS = [warm.Server(environment()) for _ in range(2)]
+@cache
+def _servers(with_slow_libraries):
+    """A pair. Most commands get the pair with no SDK, since a smaller process forks for less."""
+    env = environment()
+    env.pop("PYTHONPATH", None)  # each fork adds its own
+    return [warm.Server(env) for _ in range(2)]
 
 
 @cache
-def _servers_for(command):
+def _turns(command, with_slow_libraries):
     """They take turns, so that one `run` and the next differ in hash seed, as cold starts do."""
-    return cycle(_SERVERS)
+    return cycle(_servers(with_slow_libraries))
 
 
-def _forked(folder, arguments, env):
+def _slow_libraries(folder, arguments):
+    """Those that the command or the suite's settings name."""
+    settings = folder / "evalsheet.toml"
+    words = f"{arguments} {settings.is_file() and settings.read_bytes()}"
+    return {
+        name for name, signs in _SLOW_LIBRARIES.items() if re.search(rf"['\"]({signs})[:']", words)
+    }
+
+
+def _forked(folder, arguments, env, libraries):
     """None if only a cold start would be faithful."""
-    server = next(_servers_for(tuple(arguments[:1])))
+    server = next(_turns(tuple(arguments[2:3]), bool(libraries)))
     changed = {name for name, _ in env.items() ^ server.env.items()}
     if any(map(_READ_AT_START_UP.search, changed)):
         return None
-    settings = folder / "evalsheet.toml"
-    words = f"{arguments} {settings.is_file() and settings.read_bytes()}"
-    libraries = [
-        name for word, name in _SLOW_LIBRARIES.items() if re.search(rf"'{word}\b|\"{word}:", words)
-    ]
     return server.run(
-        cwd=str(folder), arguments=arguments, env=env, libraries=libraries, timeout=_TIMEOUT
+        cwd=str(folder), arguments=arguments, env=env, libraries=[*libraries], timeout=_TIMEOUT
     )
 
 
@@ -137,8 +155,8 @@ class Folder:
     """`suite("run", "--json", code=0)` runs evalsheet there, and asserts the exit code.
 
     A traceback fails the test whatever the exit code, unless `crashes=True` demands one.
-    The command is forked from a warm server, unless the test sets `suite.cold`. `python` with any
-    other program, and `start`, always start a new interpreter.
+    A command or a `program` is forked from a warm server, unless the test sets `suite.cold`.
+    `python` and `start` always start a new interpreter.
     """
 
     cold = ALL_COLD
@@ -150,13 +168,18 @@ class Folder:
     def __truediv__(self, name):
         return self.path / name
 
-    def __call__(self, *arguments, code=0, env=None, crashes=False):
-        return self.python("-m", "evalsheet", *arguments, code=code, env=env, crashes=crashes)
+    def __call__(self, *arguments, **options):
+        return self.python("-m", "evalsheet", *arguments, may_fork=True, **options)
 
-    def python(self, *arguments, code=0, env=None, crashes=False):
+    def program(self, source, **options):
+        """`python -c`, for a program that does not care what has been imported before it."""
+        return self.python("-c", source, may_fork=True, **options)
+
+    def python(self, *arguments, code=0, env=None, crashes=False, may_fork=False):
         arguments, env = list(map(str, arguments)), environment(**self.env | (env or {}))
-        may_fork = not self.cold and arguments[:2] == ["-m", "evalsheet"]
-        forked = may_fork and _forked(self.path, arguments[2:], env)
+        libraries = _libraries_by_file[os.environ.get("PYTEST_CURRENT_TEST", "").partition("::")[0]]
+        libraries |= _slow_libraries(self.path, arguments)
+        forked = may_fork and not self.cold and _forked(self.path, arguments, env, libraries)
         done = Done(*forked or _spawned(self.path, arguments, env))
         assert code is None or done.code == code, done.text
         assert has_crashed(done.text) == crashes, done.text

@@ -1,4 +1,4 @@
-"""Runs `python -m evalsheet` as a fork of a server that has already done the imports.
+"""Runs `python -m evalsheet` or `python -c` as a fork of a server that has done the imports.
 
 Importing is most of what a short command costs. The fork is still a process of its own, with its
 own folder, environment, pipes and exit code. `run` is the client, and this file as a program is
@@ -16,13 +16,23 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from threading import Lock
+from types import ModuleType
 
-LIBRARIES = "dotenv genai_prices.data jsonschema pypdf rich.console rich.progress rich.text urllib3"
-# These need an SDK, which takes seconds to import. A command asks for the ones that it may use.
-NOT_PRELOADED = ("evalsheet.__main__", "evalsheet.models.adapters.", "evalsheet.models.batches.")
+LIBRARIES = """
+    dotenv genai_prices.data jsonschema pypdf rich.console rich.progress rich.text urllib3
+    encodings.idna encodings.latin_1 encodings.utf_8_sig
+"""
+# These take seconds to import, so a command asks for the ones that it may use. Each is listed with
+# what it imports only at its first call.
+SLOW_LIBRARIES = {
+    "anthropic": "anthropic.resources httpcore httpcore2",
+    "openai": "openai.resources.responses httpcore httpcore2",
+    "pandas": "",
+}
 LONGEST_MESSAGE = 1 << 20
 exit_codes = []
 
@@ -74,30 +84,58 @@ def read_all(pipe):
 def preload(names):
     gc.disable()
     for name in names:
-        import_module(name)
+        with suppress(ModuleNotFoundError):  # which of them exist depends on the SDK's version
+            import_module(name)
     gc.freeze()  # or each fork would copy every page that the collector visits
     gc.enable()
 
 
-def hides_a_loaded_module(folder):
-    """A cold start could import the test's file in place of that module."""
-    files = [*folder.glob("*.py"), *folder.glob("*/*.py")]
+def our_modules():
+    """Each of the package's modules, under the slow library that it is named after, or ""."""
+    by_library = {library: [] for library in ("", *SLOW_LIBRARIES)}
+    for module in pkgutil.walk_packages(import_module("evalsheet").__path__, "evalsheet."):
+        last = module.name.rpartition(".")[2]
+        if last != "__main__":
+            by_library[last if last in SLOW_LIBRARIES else ""].append(module.name)
+    return by_library
+
+
+def compile_the_pages():
+    """Compiling the templates is most of what a small report costs."""
+    templates = import_module("evalsheet.reports.html").templates()
+    for name in templates.list_templates(extensions=["jinja"]):
+        templates.get_template(name)
+
+
+def import_path(request):
+    """The folders that Python would put first on the command's import path."""
+    added = request["env"].get("PYTHONPATH", "")
+    entries = added.split(os.pathsep) if added else []
+    return [os.path.abspath(Path(request["cwd"], entry)) for entry in (".", *entries)]
+
+
+def needs_a_cold_start(folder):
+    """Whether a new interpreter would import a file there at start-up, or for a loaded module."""
+    files = [*Path(folder).glob("*.py"), *Path(folder).glob("*/*.py")]
     names = {name for file in files for name in (file.stem, file.parent.name)}
-    return not names.isdisjoint(sys.modules)
+    return "sitecustomize" in names or any(name in sys.modules for name in names)
 
 
 def serve(channel):
     """Returns only in a fork, with the request and the pipes that are meant for it."""
-    package = pkgutil.walk_packages(import_module("evalsheet").__path__, "evalsheet.")
-    preload(module.name for module in package if not module.name.startswith(NOT_PRELOADED))
+    ours = our_modules()
+    preload(ours[""])
+    compile_the_pages()
     preload(LIBRARIES.split())
     while True:
         message, pipes, *_ = socket.recv_fds(channel, LONGEST_MESSAGE, 2)
         if not message:
             os._exit(0)
         request, child = json.loads(message), None
-        if not hides_a_loaded_module(Path(request["cwd"])):
-            preload(request["libraries"])
+        if not any(map(needs_a_cold_start, import_path(request))):
+            for library in request["libraries"]:
+                if library not in sys.modules:
+                    preload([library, *SLOW_LIBRARIES[library].split(), *ours[library]])
             if not (child := os.fork()):
                 channel.close()
                 return request, pipes
@@ -115,10 +153,16 @@ def become_command(request, pipes):
     os.chdir(request["cwd"])
     os.environ.clear()
     os.environ.update(request["env"])
-    sys.path.insert(0, os.getcwd())
-    sys.argv[1:] = request["arguments"]
+    sys.path[:0] = import_path(request)
+    option, program, *sys.argv[1:] = request["arguments"]
     try:
-        runpy.run_module("evalsheet", run_name="__main__", alter_sys=True)
+        if option == "-m":
+            runpy.run_module(program, run_name="__main__", alter_sys=True)
+        else:
+            sys.argv[0], sys.path[0] = "-c", ""
+            main = sys.modules["__main__"] = ModuleType("__main__")
+            exec(compile(program, "<string>", "exec"), vars(main))
+        sys.exit(0)
     except SystemExit as leaving:
         exit_codes.append(leaving.code)
         raise

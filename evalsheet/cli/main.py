@@ -56,6 +56,7 @@ class _Version(argparse.Action):
 
 
 def main() -> NoReturn:
+    """Parses the command line, runs the command, and exits with its code."""
     completing = "_ARGCOMPLETE" in os.environ
     parser = argparse.ArgumentParser(
         "evalsheet",
@@ -68,9 +69,10 @@ def main() -> NoReturn:
     commands = parser.add_subparsers(
         metavar="COMMAND", required=True, help="`evalsheet COMMAND --help` lists its flags"
     )
-    for name in COMMANDS:
+    chosen = [name for name in sys.argv[1:2] if name in COMMANDS]
+    for name in chosen or COMMANDS:
         command = commands.add_parser(name, allow_abbrev=False)
-        if completing or sys.argv[1:2] == [name]:  # only the chosen command pays for its imports
+        if chosen or completing:  # only the chosen command pays for its imports
             module = import_module(f"evalsheet.cli.{'import_' if name == 'import' else name}")
             command.description = module.__doc__
             module.add_arguments(command)

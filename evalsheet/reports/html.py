@@ -11,6 +11,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cache
 from os.path import commonprefix
 from pathlib import Path
 
@@ -27,6 +28,7 @@ from evalsheet.reports.findings import FAILING, URGENT, Findings, limitations
 from evalsheet.reports.page_data import NO_CATEGORY, PageData, label_name, matrices, pictures
 from evalsheet.runs.scoring import tally
 
+_FILES = PackageLoader("evalsheet.reports", "page")
 _MOST_CARDS = 6
 _EXCERPT = 600
 # Each file may use those before it.
@@ -68,15 +70,11 @@ def _excerpt(text: str, other: str | None) -> str:
     return "… " * bool(start) + shorten(text[start:], _EXCERPT)
 
 
-def render(
-    template: str,
-    styles: Sequence[str] = _STYLES,
-    scripts: Sequence[str] = _SCRIPTS,
-    **values: object,
-) -> str:
-    loader = PackageLoader("evalsheet.reports", "page")
+@cache
+def templates() -> Environment:
+    """The templates of `page/`, with their filters."""
     pages = Environment(
-        loader=loader,
+        loader=_FILES,
         autoescape=True,
         finalize=_shown,
         undefined=StrictUndefined,
@@ -95,8 +93,19 @@ def render(
         "points": lambda of: f"{of['points']:,g} of {of['possible']:,g} points",
         "passes": lambda of: f"{of['passed']:,} of {graded(of):,}",
     }
-    style = "\n".join(loader.get_source(pages, f"styles/{name}.css")[0] for name in styles)
-    sources = (loader.get_source(pages, f"scripts/{name}.js")[0] for name in scripts)
+    return pages
+
+
+def render(
+    template: str,
+    styles: Sequence[str] = _STYLES,
+    scripts: Sequence[str] = _SCRIPTS,
+    **values: object,
+) -> str:
+    """Fills in a template, as one page that holds its own styles and scripts."""
+    pages = templates()
+    style = "\n".join(_FILES.get_source(pages, f"styles/{name}.css")[0] for name in styles)
+    sources = (_FILES.get_source(pages, f"scripts/{name}.js")[0] for name in scripts)
     script = "\n".join(['"use strict";', *sources])
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return pages.get_template(template).render(

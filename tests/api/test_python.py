@@ -233,11 +233,11 @@ def test_a_secret_that_a_callable_lets_out_is_shown_nowhere(suite, monkeypatch):
 
 
 def test_the_command_line_gates_a_callable_by_its_files(app):
-    app.python("-c", GATE.format("update=True"))
+    app.program(GATE.format("update=True"))
     assert "in memory" not in app("regress").out
     app.edit("words.py", '"B"', '"wrong"')
     assert "words.py changed" in app("regress", code=2).err
-    assert "BLOCK" in app.python("-c", GATE.format("")).out
+    assert "BLOCK" in app.program(GATE.format("")).out
     assert app("regress", "--json", code=1).json["broke"] == ["b"]
     assert "exists only in the program" in app("run", "--model", "callable:answer", code=2).err
 
@@ -253,7 +253,7 @@ def test_the_script_that_made_a_partial_is_one_of_its_files(suite):
 
 
 def test_the_command_line_cannot_vouch_for_a_callable_without_a_file(suite):
-    suite.python("-c", "import evalsheet; evalsheet.run(model=lambda prompt: prompt.upper())")
+    suite.program("import evalsheet; evalsheet.run(model=lambda prompt: prompt.upper())")
     suite("regress", "--update")
     assert "may be stale" in suite("regress", code=2).err
     assert "A change since is not seen" in suite("regress", "--committed").out
@@ -265,7 +265,7 @@ def test_the_command_line_cannot_vouch_for_a_callable_without_a_file(suite):
 def test_a_file_edited_after_its_import_is_not_taken_for_tested(app, edit):
     app.edit("app.py", '"{}"', "'{}'")
     rewrite = f"p = pathlib.Path('app.py'); p.write_text(p.read_text().replace(*{edit}))"
-    done = app.python("-c", f"import app, pathlib; {rewrite}; {GATE.format('update=True')}")
+    done = app.program(f"import app, pathlib; {rewrite}; {GATE.format('update=True')}")
     assert "The code in memory differs from app.py" in done.err
     assert "may be stale" in app("regress", code=2).err
 
@@ -280,11 +280,11 @@ def test_a_callable_keeps_its_modules_and_what_it_imports_is_not_grading(app):
     )
     app.edit("words.py", '"B"', '"wrong"')
     code = "import words; words.SAID['b'] = 'B'; " + GATE
-    app.python("-c", code.format("update=True"))
+    app.program(code.format("update=True"))
     assert app.statuses() == {"a": "pass", "b": "pass"}
     app.write("late.py", "END = ' '\n")
     assert "late.py changed" in app("regress", code=2).err
-    assert "GO:" in app.python("-c", code.format("")).out
+    assert "GO:" in app.program(code.format("")).out
 
 
 @pytest.mark.parametrize(("bad_calls", "code"), [(1, 0), (1000, 1)])
@@ -351,12 +351,12 @@ def test_every_public_name_and_method_has_a_docstring():
     ],
 )
 def test_a_control_that_is_the_code_under_test_excuses_nothing(app, control, against, said):
-    app.python("-c", GATE.format("update=True"))
+    app.program(GATE.format("update=True"))
     app.commit()
     app.git("switch", "-qc", "broken")
     app.edit("words.py", '"B"', '"wrong"')
     app.write("wrapper.py", "from app import answer\n")
-    out = app.python("-c", GATE.format(f"control='python:{control}:answer', {against=}")).out
+    out = app.program(GATE.format(f"control='python:{control}:answer', {against=}")).out
     assert "BLOCK" in out and said in out
 
 

@@ -64,3 +64,12 @@ def test_a_file_that_a_check_leaves_open_is_flushed_at_exit(suite):
     suite.sheet("a,q,x,mine,x,yes")
     suite("run")
     assert suite.read("log.txt") == "yes"
+
+
+def test_a_forked_program_starts_as_a_cold_one_does(suite):
+    suite.write("lib/words.py", "WORD = 'red'")
+    suite.env = {"PYTHONPATH": "lib"}
+    source = "import sys, words; print(words.WORD, __name__, sys.argv, sys.path); sys.exit(4)"
+    assert suite.program(source, code=4) == suite.python("-c", source, code=4)
+    suite.write("lib/sitecustomize.py", "print('customised')")
+    assert suite.program("pass").out == "customised\n"

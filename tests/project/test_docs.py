@@ -5,6 +5,7 @@ A command must exit with 0, unless a comment after it says otherwise, as in `# e
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from evalsheet.settings import OPTIONS, flag
 
 BLOCK = re.compile(r"^```(\w+)(?: (file|append)=(\S+))?\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 EXITS = re.compile(r"\s# exits (\d+)")
+NEEDS_NO_SHELL = re.compile(r"""evalsheet(?: +(?:[\w./:=,@%+-]|'[^']*'|"[^"$`\\]*")+)*(?: +#.*)?""")
 LINK = re.compile(r"\]\((?!http)([^)#]*)#?([^)]*)\)")
 MANUAL = sorted(ROOT.glob("docs/**/*.md"))
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *MANUAL]
@@ -42,17 +44,25 @@ def clone(folder):
 
 
 class Terminal:
-    """Runs commands one after another. As in a reader's shell, a `cd` lasts."""
+    """Runs commands one after another. As in a reader's shell, a `cd` lasts.
+
+    A page's first `evalsheet` command goes through bash. Later ones are forked if they can be.
+    """
 
     def __init__(self, folder, **variables):
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        self.folder, self.env = folder, environment(PATH=path, **variables)
+        self.folder, self.variables, self.may_fork = folder, {"PATH": path, **variables}, False
 
     def __call__(self, command):
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "encoding": "utf-8"}
-        bash = ["bash", "-o", "pipefail", "-c", command]
-        ran = subprocess.run(bash, cwd=self.folder.path, env=self.env, **options)
         code = int(stated[1]) if (stated := EXITS.search(command)) else 0
+        steps = command.split(" && ") if not code else [command]
+        if self.may_fork and all(map(NEEDS_NO_SHELL.fullmatch, steps)):
+            typed = (shlex.split(step, comments=True)[1:] for step in steps)
+            return "".join(self.folder(*each, code=code, env=self.variables).text for each in typed)
+        self.may_fork |= command.startswith("evalsheet")
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "encoding": "utf-8"}
+        bash, env = ["bash", "-o", "pipefail", "-c", command], environment(**self.variables)
+        ran = subprocess.run(bash, cwd=self.folder.path, env=env, **options)
         assert ran.returncode == code and not has_crashed(ran.stdout), f"$ {command}\n{ran.stdout}"
         if moved := re.fullmatch(r"cd (\S+)", command):
             self.folder = Folder(self.folder / moved[1])
