@@ -28,6 +28,7 @@ _NO_SECRETS = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declares the command's flags."""
     parser.usage = "%(prog)s [options]"
     flags.add_common(parser)
     flags.add_settings(parser, _FLAGS, first=("against", "markdown", "junit"))
@@ -37,12 +38,12 @@ def _go_unchanged(ref: str, files: VerdictFiles, as_json: bool) -> int:
     why = f"Nothing that the suite reads has changed since {ref}, so it was not run"
     files.unchanged(why)
     facts = {"verdict": "GO", "reasons": [], "notes": [f"{why}."], "unchanged": True}
-    terminal.say_json(facts) if as_json else terminal.say(f"GO: {why}.")
+    terminal.answer(as_json, facts, f"GO: {why}.")
     return exits.OK
 
 
 def _run(folder: Path, given: Mapping[str, object], why: str) -> None:
-    """Its exit code is left to the gate, which explains a failure or an error better."""
+    """Runs the suite. The exit code is left to the gate, which explains a failure better."""
     try:
         terminal.complain("\n".join(run.closing_lines(*run.run_in_terminal(folder, given))))
     except InputError as error:
@@ -52,7 +53,7 @@ def _run(folder: Path, given: Mapping[str, object], why: str) -> None:
 
 
 def _report(folder: Path, given: Mapping[str, object]) -> None:
-    """It reads the gate's samples, and must not ask for any that the gate could not get."""
+    """Writes the page from the gate's samples, and asks for no more of them."""
     rules = {
         name: given[name] for name in ("against", "policy", "allow_new_failures") if name in given
     }

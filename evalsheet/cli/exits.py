@@ -50,6 +50,7 @@ def _on_interrupt(*_: object) -> None:
 
 
 def _report(error: BaseException, as_json: bool) -> int:
+    """Prints the error, and gives its exit code."""
     if isinstance(error, ModuleNotFoundError) and "evalsheet" not in str(error):
         error = InputError(f"{error}. In a clone of evalsheet, run: python -m pip install .")
     if isinstance(error, InputError):
@@ -61,10 +62,8 @@ def _report(error: BaseException, as_json: bool) -> int:
     elif isinstance(error, MemoryError):
         code, lines = NO_VERDICT, ["Out of memory. Split the sheet into smaller suites."]
     else:
-        code, lines = (
-            NO_VERDICT,
-            ["".join(traceback.format_exception(error)) + "evalsheet crashed."],
-        )
+        trace = "".join(traceback.format_exception(error))
+        code, lines = NO_VERDICT, [f"{trace}evalsheet crashed."]
     terminal.complain("\n".join(lines))
     if as_json:
         terminal.say_json({"error": redact("\n".join(lines))})
@@ -74,6 +73,7 @@ def _report(error: BaseException, as_json: bool) -> int:
 def conclude(
     execute: Callable[[argparse.Namespace], int], arguments: argparse.Namespace
 ) -> NoReturn:
+    """Runs a command and exits with its code, or with that of the error or signal that ends it."""
     terminal.prepare()
     # A run makes many lasting objects and few cycles. A `python:` model has a process of its own.
     gc.set_threshold(50_000, 20, 100)

@@ -40,7 +40,7 @@ COMMANDS = [name for group in _GROUPS.values() for name in group]
 
 
 def _overview() -> str:
-    """argparse cannot put commands under headings, so the description lists them."""
+    """The commands under their headings, which argparse cannot list by itself."""
     lines = ["Test a prompt the way you test code."]
     for title, group in _GROUPS.items():
         lines += ["", f"{title}:", *(f"  {name:<11}{summary}" for name, summary in group.items())]

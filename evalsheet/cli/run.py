@@ -29,10 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser, folder: Path = Path()) -> Non
 
 
 def _closing_line(run: Run, setup: Setup) -> str:
-    folder, before = (
-        setup.plan.inputs.folder,
-        setup.plan.baseline.entries if setup.plan.baseline else {},
-    )
+    folder, baseline = setup.plan.inputs.folder, setup.plan.baseline
+    before = baseline.entries if baseline else {}
     line = f"Wrote {shown(folder / setup.out / RESULTS)}."
     if setup.partial:
         line += " This run is partial, so the tracked results were left alone."
@@ -70,7 +68,7 @@ def execute(arguments: argparse.Namespace, loop: Callable[[Suite], Run] | None =
     if (given := flags.given(arguments)).get("dry_run"):
         with terminal.users_output_aside():
             counted = api.dry_run(arguments.suite, given)
-        terminal.say_json(counted) if arguments.json else terminal.say(estimate_line(counted))
+        terminal.answer(arguments.json, counted, estimate_line(counted))
         return exits.OK
     run, setup = run_in_terminal(arguments.suite, given, loop)
     plan, settings = setup.plan, setup.plan.inputs.settings

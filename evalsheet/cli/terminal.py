@@ -22,6 +22,7 @@ _COLOURS = {
 
 
 def prepare() -> None:
+    """Makes the streams accept any character, and sends the package's log to stderr."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -30,6 +31,7 @@ def prepare() -> None:
 
 
 def say(lines: str | Iterable[str], stream: TextIO | None = None) -> None:
+    """Prints text with its control characters made visible, in colour on a terminal."""
     stream = stream or sys.stdout
     text = visible(lines if isinstance(lines, str) else "\n".join(lines))
     if not stream.isatty():
@@ -45,19 +47,32 @@ def say(lines: str | Iterable[str], stream: TextIO | None = None) -> None:
 
 
 def say_json(value: object) -> None:
+    """Prints a value as JSON on stdout."""
     print(json.dumps(value, indent=2), flush=True)
 
 
+def answer(as_json: bool, facts: object, lines: str | Iterable[str]) -> None:
+    """Prints a command's result: the facts under --json, and otherwise the lines."""
+    if as_json:
+        say_json(facts)
+    else:
+        say(lines)
+
+
 def complain(text: str) -> None:
+    """Prints text on stderr, with secrets hidden."""
     say(redact(text), sys.stderr)
 
 
 class _Warnings(logging.Handler):
+    """Prints each message of the log once."""
+
     def __init__(self) -> None:
         super().__init__()
         self._said: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Prints the record, unless the same message has been printed."""
         if (message := record.getMessage()) not in self._said:  # many workers meet the same trouble
             self._said.add(message)
             complain(f"warning: {message}" if record.levelno >= logging.WARNING else message)

@@ -19,7 +19,7 @@ def shown(path: Path) -> str:
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, with any BOM dropped and line ends as LF."""
+    """A UTF-8 file's text, with any BOM dropped and line ends as LF. Raises InputError."""
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
@@ -29,6 +29,7 @@ def read_text(path: Path) -> str:
 
 
 def unreadable(path: Path, error: OSError) -> InputError:
+    """The error to raise for a file that cannot be read."""
     return InputError(f"Cannot read {shown(path)}: {error.strerror}. Check the path.")
 
 
@@ -55,17 +56,19 @@ def replacing(path: Path, encoding: str = "utf-8") -> Iterator[IO[str]]:
 
 
 def write_text(path: Path, text: str | Iterable[str]) -> None:
+    """Writes UTF-8, whole or not at all."""
     with replacing(path) as file:
         file.writelines([text] if isinstance(text, str) else text)
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    """Writes bytes, whole or not at all."""
     with replacing(path, "latin-1") as file:  # which maps each byte to itself
         file.write(content.decode("latin-1"))
 
 
 def can_write_in(folder: Path) -> bool:
-    """The folder need not exist yet."""
+    """Whether files can be made in the folder, which need not exist yet."""
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
     return nearest.is_dir() and os.access(nearest, os.W_OK)
 
@@ -81,6 +84,7 @@ def state_folder(folder: Path) -> Path:
 
 
 def require_format(found: object, newest: int, name: str) -> None:
+    """Raises InputError unless a stored file's format number is one that this release reads."""
     if type(found) is not int or found < 1:
         raise InputError(f"{name} has no format number. Restore it from git.")
     if found > newest:

@@ -1,6 +1,7 @@
 """Reading a suite's files as they were at a commit."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -33,17 +34,24 @@ def git(folder: Path, *arguments: str) -> str | None:
     return _text(_output(folder, *arguments))
 
 
+def is_shallow(folder: Path) -> bool | None:
+    """Whether the clone lacks part of its history. None outside a repository."""
+    said = git(folder, "rev-parse", "--is-shallow-repository")
+    return None if said is None else said.strip() == "true"
+
+
 def resolve_commit(folder: Path, ref: str) -> str:
+    """The id of the commit that `ref` names. Raises InputError, with the likely cause."""
     found = git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
     if found:
         return found.strip()
-    shallow = git(folder, "rev-parse", "--is-shallow-repository")
+    shallow = is_shallow(folder)
     if shallow is None:
         raise InputError(
             f"{shown(folder)} is not in a git repository that git will open, so it has no commit "
             f"{ref}. See what `git status` says there."
         )
-    if shallow.strip() == "true":
+    if shallow:
         raise InputError(
             f"This shallow clone does not have {ref}. Fetch the history: `git fetch --unshallow "
             "origin '+refs/heads/*:refs/remotes/origin/*'`, or set `fetch-depth: 0` on "
@@ -53,6 +61,7 @@ def resolve_commit(folder: Path, ref: str) -> str:
 
 
 def top(folder: Path) -> Path:
+    """The root of the repository, or the folder itself outside one."""
     return (folder / (git(folder, "rev-parse", "--show-cdup") or "").strip()).resolve()
 
 
@@ -93,29 +102,33 @@ def changed_files(root: Path, commit: str) -> list[str]:
 
 
 def tracked_files(root: Path) -> list[str]:
+    """The files that git tracks, in submodules too."""
     return _names(root, "ls-files", "--recurse-submodules")
 
 
 def unignored_files(root: Path) -> list[str]:
+    """The files that git tracks or would add."""
     return tracked_files(root) + _names(root, "ls-files", "--others", "--exclude-standard")
 
 
 def is_behind(folder: Path, commit: str) -> bool:
+    """Whether that commit has history that HEAD lacks."""
     return bool(git(folder, "rev-list", "--max-count=1", f"HEAD..{commit}"))
 
 
-def blob_at(folder: Path, commit: str, path: str) -> str | None:
-    """The id of that file's content, following links inside the repository."""
+def _look_up(folder: Path, commit: str, path: str, batch: str) -> tuple[str, bytes]:
+    """A file's blob, following links in the repository, or blank. `--batch` adds the content."""
     name = os.fsencode(f"{commit}:./{path}\n")
-    found = _text(_output(folder, "cat-file", "--batch-check", "--follow-symlinks", stdin=name))
-    fields = (found or "").split()
-    return fields[0] if fields[1:2] == ["blob"] else None
+    output = _output(folder, "cat-file", batch, "--follow-symlinks", stdin=name) or b""
+    header, _, content = output.partition(b"\n")
+    found = re.fullmatch(rb"([0-9a-f]+) blob (\d+)", header)
+    return (found[1].decode(), content[: int(found[2])]) if found else ("", b"")
 
 
 def read_bytes_at(folder: Path, commit: str, path: str) -> bytes | None:
     """The content of `path`, relative to `folder`, or None if that commit does not have it."""
-    blob = blob_at(folder, commit, path) or f"{commit}:./{path}"
-    content = _output(folder, "cat-file", "blob", blob)
+    blob, found = _look_up(folder, commit, path, "--batch")
+    content = found if blob else _output(folder, "cat-file", "blob", f"{commit}:./{path}")
     if content is None and git(folder, "ls-tree", commit, "--", path):  # unreadable is not absent
         raise InputError(
             f"git cannot read {path} at commit {commit[:8]}. If this is a partial clone, clone "
@@ -125,11 +138,12 @@ def read_bytes_at(folder: Path, commit: str, path: str) -> bytes | None:
 
 
 def read_at(folder: Path, commit: str, path: str) -> str | None:
+    """As `read_bytes_at`, but as text with LF line ends."""
     return _text(read_bytes_at(folder, commit, path))
 
 
 def read_blob(root: Path, blob: str, path: str) -> bytes:
-    """As a checkout would write it at `path`: with its line ends, encoding and LFS content."""
+    """A blob as a checkout would write it at `path`: with its line ends and LFS content."""
     content = _output(root, "cat-file", "--filters", f"--path={path}", blob)
     if content is None:
         raise InputError(f"git cannot read a version of {path}.")
@@ -138,8 +152,8 @@ def read_blob(root: Path, blob: str, path: str) -> bytes:
 
 def checked_out(folder: Path, commit: str, path: str) -> bytes | None:
     """A file of that commit as a checkout would write it, or None if it has no such file."""
-    blob = blob_at(folder, commit, path)
-    if blob is None:
+    blob, _ = _look_up(folder, commit, path, "--batch-check")
+    if not blob:
         return read_bytes_at(folder, commit, path)  # which tells absent from unreadable
     in_repository = os.path.relpath(folder / path, root := top(folder))
     return read_blob(root, blob, Path(in_repository).as_posix())

@@ -18,7 +18,7 @@ _given: dict[str, list[str]] = {}  # by the command line that is running, or the
 
 
 def remember(folder: Path, flags: Mapping[str, object]) -> None:
-    """A URL with a query is left out, since that may be a secret."""
+    """Keeps flags for later hints, except a URL with a query, which may be a secret."""
     for name, value in {**flags, "suite": "" if shown(folder) == "." else shown(folder)}.items():
         each = value if isinstance(value, list | tuple) else [value]
         texts = [f"{v:g}" if type(v) in (int, float) else v for v in each]
@@ -27,13 +27,13 @@ def remember(folder: Path, flags: Mapping[str, object]) -> None:
 
 
 def start_again(folder: Path, flags: Mapping[str, object]) -> None:
-    """For a process that runs one command after another."""
+    """Forgets the last command's flags and keeps these, for a process that runs several."""
     _given.clear()
     remember(folder, flags)
 
 
 def command(name: str, *arguments: str, without: Collection[str] = ()) -> str:
-    """`arguments` are shown as they are."""
+    """A command line to suggest: `arguments` as they are, then the kept flags that it needs."""
     needed = (n for n in ("suite", *_NEEDED.get(name, ("out",))) if n not in without)
     flags = (f"--{n.replace('_', '-')} {shlex.quote(v)}" for n in needed for v in _given.get(n, ()))
     return " ".join(["evalsheet", name, *arguments, *flags])

@@ -29,11 +29,13 @@ def _remember(variable: str, value: str) -> None:
 
 
 def forget() -> None:
+    """Forgets every secret, as a new run starts."""
     _known.clear()
     _logins.clear()
 
 
 def find_in_environment() -> None:
+    """Notes each variable that is named like a secret, and each login in a URL."""
     for name, value in os.environ.items():
         if _SECRET_NAME.search(name):
             _remember(name, value.strip())
@@ -41,6 +43,7 @@ def find_in_environment() -> None:
 
 
 def is_secret(variable: str) -> bool:
+    """Whether this variable's value has been noted as a secret."""
     return any(name == variable and value for value, name in _known)
 
 
@@ -54,6 +57,7 @@ def read_secret(variable: str) -> str:
 
 
 def redact(message: str) -> str:
+    """The message with every known secret hidden."""
     for value in (*sorted(_logins, key=len, reverse=True), *(value for value, _ in _known)):
         if len(value) >= _SHORTEST_IN_MESSAGES:
             message = message.replace(value, _HIDDEN)

@@ -12,6 +12,8 @@ _EXACT_CASES, _EXACT_RUNS = 600, 3000  # the exact sum takes their product in st
 
 
 class Counts(NamedTuple):
+    """How often a case passed, and how often it was asked."""
+
     passes: int
     runs: int
 
@@ -33,7 +35,7 @@ def under(score: float | None, bar: float | None) -> bool:
 
 
 def percentile(ordered: Sequence[float], share: float) -> float | None:
-    """By nearest rank, to four places."""
+    """The value that this share of the sorted values reach, by nearest rank, to four places."""
     return round(ordered[math.ceil(share * len(ordered)) - 1], 4) if ordered else None
 
 
@@ -46,7 +48,7 @@ def wilson(rate: float, n: float) -> tuple[float, float]:
 
 
 def effective_size(weights: Sequence[float]) -> float:
-    """Kish's: how many equal cases carry as much information as these weighted ones."""
+    """Kish's effective sample size: how many equal cases tell as much as these weighted ones."""
     return math.fsum(weights) ** 2 / math.fsum(weight**2 for weight in weights)
 
 
@@ -57,6 +59,11 @@ def sign_test(fewer: int, n: int) -> float:
         ways = ways * (n - heads) // (heads + 1)
         total += ways
     return total / (1 << n)
+
+
+def two_sided_sign_test(wins: int, losses: int) -> float:
+    """The chance of a split as uneven as this, in either direction."""
+    return min(1.0, 2 * sign_test(min(wins, losses), wins + losses))
 
 
 def _chances(before: Counts, after: Counts) -> list[float]:

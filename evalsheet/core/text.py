@@ -23,20 +23,22 @@ _UNSAFE = re.compile(
 
 
 def nfc(text: str) -> str:
+    """The text in Unicode's composed form."""
     return unicodedata.normalize("NFC", text)
 
 
 def lf(text: str) -> str:
+    """The text with LF line ends."""
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def storable(text: str) -> str:
-    """LF line ends, and no half of a surrogate pair, which JSON can carry and UTF-8 cannot."""
+    """The text with LF line ends and no lone surrogate, which JSON can carry and UTF-8 cannot."""
     return lf(text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text))
 
 
 def visible(text: str) -> str:
-    """An escape character becomes the four characters `\\x1b`, and so on."""
+    """The text with control characters spelt out: an escape becomes `\\x1b`."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -101,6 +103,7 @@ def digest_of_items(items: Iterable[object]) -> str:
 
 
 def json_line(value: object) -> str:
+    """JSON on one line, with letters of any script left as they are."""
     return _ONE_LINE.encode(value)
 
 
@@ -111,14 +114,17 @@ def clip(text: str, width: int = 80) -> str:
 
 
 def quoted(text: str, width: int = 80) -> str:
+    """The start of the text, on one line and in quotes."""
     return f'"{clip(text, width)}"'
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
+    """A number and its noun, as in `1 case` and `1,200 cases`."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:
+    """The first names with commas between them, and how many more there are."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(clip(name, 60) for name in names[:most]) + more
 
@@ -145,11 +151,11 @@ def _refuse_constant(name: str) -> None:
 
 
 class RepeatedKey(ValueError):
-    """Parsers differ on which of a key's values counts, so such JSON has no one meaning."""
+    """A JSON object gives one key two values. Parsers differ on which of them counts."""
 
 
 def one_value_a_key(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """For `parse_json`. Raises RepeatedKey."""
+    """Builds an object for `parse_json`. Raises RepeatedKey if a key has two values."""
     found = dict(pairs)
     for key, value in pairs if len(found) < len(pairs) else ():
         if value is not found[key] and json_line(value) != json_line(found[key]):
@@ -186,6 +192,7 @@ def parse_json(
 
 
 def dollars(cost: float | None) -> str:
+    """A cost in USD, never rounded to zero."""
     if cost is None:
         return "cost unknown"
     if 0 < cost < 0.00001:

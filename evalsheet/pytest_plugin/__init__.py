@@ -6,6 +6,7 @@ import pytest
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    """Declares --evalsheet and --evalsheet-against."""
     group = parser.getgroup("evalsheet")
     group.addoption(
         "--evalsheet",
@@ -21,6 +22,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    """Loads the rest of the plug-in, if a suite is named."""
     if config.getoption("evalsheet"):
         from evalsheet.pytest_plugin.session import Suites
 

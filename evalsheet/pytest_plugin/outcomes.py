@@ -26,7 +26,7 @@ _SECONDS_TO_WAIT = 7 * 86400  # for another worker's run, which may be waiting f
 
 
 class Outcomes(TypedDict):
-    """JSON, so that the workers of pytest-xdist can share it."""
+    """A suite's verdict and each case's outcome, as JSON that xdist's workers can share."""
 
     code: int  # the gate's exit code
     text: str  # what the gate printed, or why there is no verdict
@@ -92,7 +92,7 @@ def _run_and_gate(folder: Path, against: str | None) -> Outcomes:
 
 @contextmanager
 def _warnings() -> Iterator[list[str]]:
-    """Pytest would show them only if the test that started the run were to fail."""
+    """Collects the log's warnings, which pytest would show only if the first test failed."""
     said: list[str] = []
 
     class Keep(logging.Handler):
@@ -109,7 +109,7 @@ def _warnings() -> Iterator[list[str]]:
 
 
 def outcomes_of(folder: Path, against: str | None, shared: Path) -> Outcomes:
-    """The first process to ask runs the suite. The others wait for its outcomes in `shared`."""
+    """The suite's outcomes. The first process to ask runs it, and the others wait in `shared`."""
     file = shared / f"{digest(str(folder))}.json"
     shared.mkdir(parents=True, exist_ok=True)  # a worker may be on another machine
     # An empty SQLite file is a lock that works on every system, and dies with its process.

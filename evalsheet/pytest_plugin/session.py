@@ -29,7 +29,7 @@ _NOT_RUN = (
 
 
 def _read_sheet(folder: Path) -> tuple[Path, Sequence[Case]]:
-    """Runs none of the suite's code. If the sheet is wrong, the gate's test will say how."""
+    """The sheet and its cases, running none of the suite's code. The gate reports a bad sheet."""
     with suppress(InputError):
         settings = merge(read_keys(folder), {})
         sheet = find_sheet(folder, settings.tests)
@@ -40,15 +40,19 @@ def _read_sheet(folder: Path) -> tuple[Path, Sequence[Case]]:
 
 
 class Suite(pytest.Collector):
+    """A suite's folder, as a node of the test tree."""
+
     def __init__(self, *, run: Callable[[Path], "Outcomes"], **node: Any) -> None:
         super().__init__(**node)
         self._run, self.sheet = run, self.path
 
     @cached_property
     def outcomes(self) -> "Outcomes":
+        """Runs the suite when a test first needs it."""
         return self._run(self.path)
 
     def collect(self) -> Iterator[pytest.Item]:
+        """A test for each case, and one for the gate."""
         self.sheet, cases = _read_sheet(self.path)
         named = {f"case[{visible(case.id)}]": case for case in cases}
         for name, case in {**named, "gate": None}.items():
@@ -68,7 +72,7 @@ class Test(pytest.Item):
         self.extra_keyword_matches.update([case.category] if case and case.category else [])
 
     def setup(self) -> None:
-        """Pytest calls a test that stops here an error, and not a failure."""
+        """Finds the outcome. An error is raised here, so that pytest does not call it a failure."""
         if self.config.getoption("setuponly", False):
             return
         found = self.suite.outcomes
@@ -80,6 +84,7 @@ class Test(pytest.Item):
             pytest.fail(self.outcome[1], pytrace=False)
 
     def runtest(self) -> None:
+        """Passes, fails or skips, as the outcome says."""
         assert self.outcome
         kind, why = self.outcome
         if kind == "skipped":
@@ -90,12 +95,13 @@ class Test(pytest.Item):
             pytest.fail(why, pytrace=False)
 
     def reportinfo(self) -> tuple[Path, int, str]:
+        """The test's place: its row of the sheet."""
         line = self.case.row - 1 if self.case else 0
         return self.suite.sheet, line, f"{self.name} in {self.suite.path.name}/"
 
 
 class Suites:
-    """Under pytest-xdist, each worker has one of these, and so has the process that reports."""
+    """The plug-in's hooks. Under pytest-xdist, each worker has one, as has the main process."""
 
     def __init__(self, config: pytest.Config) -> None:
         config.addinivalue_line("markers", "evalsheet: a case or the gate of an --evalsheet suite")
@@ -116,6 +122,7 @@ class Suites:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
+        """Tells an xdist worker where the outcomes are shared."""
         node.workerinput["evalsheet"] = self._shared
 
     def _run(self, folder: Path) -> "Outcomes":
@@ -125,6 +132,7 @@ class Suites:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
+        """Adds the suites to what the session collects."""
         report = (yield).get_result()
         if isinstance(collector, pytest.Session):
             for name, folder in self._folders.items():
@@ -133,7 +141,7 @@ class Suites:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, None]:
-        """An attribute of a report travels with it from a worker."""
+        """Attaches each suite's verdict to one report, with which it travels from a worker."""
         report = (yield).get_result()
         if not (isinstance(item, Test) and item.outcome):
             return
@@ -146,7 +154,7 @@ class Suites:
             report.evalsheet_gate = item.suite.name, found["code"], "\n".join(lines)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        """Once any test has run, each suite needs a verdict, whichever tests were selected."""
+        """Notes each verdict. Once any test has run, every suite needs one."""
         if not (self._gates or self._is_setup_only):
             self._gates = dict.fromkeys(self._folders, _NOT_RUN)
         if gate := getattr(report, "evalsheet_gate", None):
@@ -154,11 +162,13 @@ class Suites:
             self._gates[name] = code, text
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        """Prints each suite's verdict."""
         for name, (code, text) in self._gates.items():
             terminalreporter.section(f"evalsheet {name}", red=code != exits.OK)
             terminalreporter.line(text)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        """Raises the session's exit code to that of the worst gate."""
         # A worker that exits with 2 would be taken for interrupted, and stop the others.
         if hasattr(session.config, "workerinput"):
             return

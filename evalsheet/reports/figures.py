@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from evalsheet.core.metrics import MetricChange, is_headline
-from evalsheet.core.records import Json, LabelFigures, Metric, Result
-from evalsheet.core.text import clip, count, dollars
+from evalsheet.core.records import Json, LabelFigures, Metric, Result, ToolCall
+from evalsheet.core.text import clip, count, dollars, json_line
 from evalsheet.gate.decision import Decision
 
 
 def percent(score: float | None) -> str:
-    """Never 100% with a failure, nor 0% with a pass."""
+    """A score, with enough decimals that it is never 100% with a failure, nor 0% with a pass."""
     if score is None:
         return "none"
     for places in range(5):
@@ -19,51 +19,66 @@ def percent(score: float | None) -> str:
 
 
 def share_of_replies(results: Sequence[Result]) -> Iterator[str]:
-    """With repeats, a case passes on most of its replies, so the share of cases can flatter."""
+    """With repeats, a line on the share of replies that passed, since that of cases can flatter."""
     results = [result for result in results if result.status != "unscored"]
     passes, runs = sum(r.passes for r in results), sum(r.runs for r in results)
     if any(result.runs > 1 for result in results):
         yield f"Replies that passed: {percent(100 * passes / runs)} ({passes:,}/{runs:,})"
 
 
-def basis_of_change(decision: Decision) -> str:
-    """Why the change may differ from that of the score."""
-    sides = decision.overall.before.entries, decision.results.entries
-    entries = [entry for side in sides for entry in side.values()]
-    repeats = ", counting every repeat" * any(entry.counts.runs > 1 for entry in entries)
-    return repeats + ", ignoring points" * any(entry.test.points != 1 for entry in entries)
+def passed_runs(result: Result) -> str:
+    """` (passed 2 of 5 runs)` for a case with repeats, and otherwise nothing."""
+    return f" (passed {result.passes} of {result.runs} runs)" if result.runs > 1 else ""
+
+
+def tool_call(call: ToolCall) -> str:
+    """The tool's name and its arguments, on one line."""
+    return f"{call.name} {json_line(call.arguments)}"
+
+
+def change_of_score(decision: Decision, in_both: str) -> str:
+    """The change on the paired cases, with its interval and p-value. Blank if none are paired."""
+    if not (overall := decision.overall).difference:
+        return ""
+    entries = [*overall.before.entries.values(), *decision.results.entries.values()]
+    cases = f"{count(len(overall.paired), 'case')} {in_both}"
+    cases += ", counting every repeat" * any(entry.counts.runs > 1 for entry in entries)
+    cases += ", ignoring points" * any(entry.test.points != 1 for entry in entries)
+    p_value = chance(overall.p_value or 0)
+    return f"Change on the {cases}: {difference(*overall.difference)}, {p_value} for a drop"
 
 
 def interval(low: float, high: float) -> str:
-    """With enough decimals that it never looks like certainty."""
+    """A range of percentages, with enough decimals that it never looks like certainty."""
     low, high = min(low, 99.99), max(high, 0.01)
     places = next((n for n in (0, 1) if 0 < round(high, n) != round(low, n) < 100), 2)
     return f"{round(low, places):g}-{round(high, places):g}%"
 
 
 def chance(p_value: float) -> str:
-    """A small p-value is never rounded to zero."""
+    """A p-value, never rounded to zero."""
     if p_value < 0.001:
         return "p < 0.001"
     return f"p = {p_value:.{2 if p_value >= 0.1 else 3}f}"
 
 
 def difference(mean: float, low: float, high: float) -> str:
+    """A change in points, with its interval."""
     return f"{mean:+.1f} points (95% interval {low:+.1f} to {high:+.1f})"
 
 
 def metric_move(change: MetricChange, *metrics: Metric) -> str:
-    """It names the cases only if they are not all that the `metrics` rest on."""
+    """A metric's change, with its number of cases if the `metrics` rest on other cases too."""
     same = [change["before"], change["after"]] == [metric["mean"] for metric in metrics]
     same &= len({metric["n"] for metric in metrics}) == 1
-    return f"{change['change']:+.3f}" + f" on the {count(change['cases'], 'case')} in both" * (
-        not same
-    )
+    cases = "" if same else f" on the {count(change['cases'], 'case')} in both"
+    return f"{change['change']:+.3f}{cases}"
 
 
 def metric_lines(
     after: Mapping[str, Metric], before: Mapping[str, Metric], changes: Mapping[str, MetricChange]
 ) -> Iterator[str]:
+    """A line for each headline metric, with its earlier value if it has one."""
     for name, now in after.items():
         line = f"{clip(name)} {now['mean']:.3f} (n = {now['n']})"
         if then := before.get(name):
@@ -74,6 +89,7 @@ def metric_lines(
 
 
 def weakest_labels(labels: Mapping[str, Mapping[str, LabelFigures]]) -> Iterator[str]:
+    """For each field, a line on the label with the lowest F1, unless that is perfect."""
     for field, of_field in labels.items():
         name, worst = min(of_field.items(), key=lambda pair: pair[1]["f1"])
         if worst["f1"] < 1:
@@ -83,6 +99,7 @@ def weakest_labels(labels: Mapping[str, Mapping[str, LabelFigures]]) -> Iterator
 
 
 def spend_line(spend: Json) -> str:
+    """The calls that were made or cached, and their cost."""
     parts = [count(spend["calls"], "call")]
     skipped = spend.get("judge_skipped")
     if spend["judge_calls"] or skipped:

@@ -6,10 +6,10 @@ from functools import cached_property
 
 from evalsheet.core.metrics import in_order
 from evalsheet.core.records import Metric, Result, Run, graded
-from evalsheet.core.snapshots import Entry
+from evalsheet.core.snapshots import Baseline, Entry, Results
 from evalsheet.core.text import count, listed, quoted
 from evalsheet.gate.decision import Decision
-from evalsheet.gate.pairing import classify, lost_checks
+from evalsheet.gate.pairing import Pairing, classify, lost_checks
 from evalsheet.models.providers import FAKE
 from evalsheet.reports.figures import metric_move
 
@@ -25,6 +25,7 @@ _PLAIN_LABELS = {"pass": "passed", "fail": "failed", "skip": "skipped"}
 
 
 def why_go(found: Decision) -> str:
+    """The reason for a GO, as a clause."""
     if failures := len({*found.broke, *found.worse, *found.gaps}):
         return f"the policy allows {count(failures, 'new failure')}"
     if not any(entry.is_graded for entry in found.baseline.entries.values()):
@@ -32,12 +33,31 @@ def why_go(found: Decision) -> str:
     return "no drop was confirmed" if found.excused else "nothing fell below the baseline"
 
 
+def edited_cases(found: Decision) -> list[str]:
+    """Each edited case's id, with the parts that changed."""
+    return [f"{name} ({', '.join(parts)})" for name, parts in found.edits.items()]
+
+
+def renamed_cases(found: Decision) -> list[str]:
+    """Each renamed case, as `old to new`."""
+    return [f"{found.baseline.renamed[name]} to {name}" for name in found.renamed]
+
+
 @dataclass(frozen=True)
 class Findings:
+    """A run and the gate's decision, in the words that every report uses."""
+
     run: Run
     decision: Decision | None = None  # None with no baseline, or with a problem
     problem: str = ""  # why the gate could not decide, such as stale results
     calibration: str = ""  # one sentence on the run's judge
+
+    @cached_property
+    def overall(self) -> Pairing:
+        """The run paired with the baseline. With no decision, both sides are empty."""
+        if self.decision is None:
+            return Pairing(Baseline({}), Results({}))
+        return self.decision.overall
 
     @property
     def updated(self) -> bool:
@@ -50,6 +70,7 @@ class Findings:
 
     @property
     def verdict(self) -> str:
+        """GO, BLOCK, NO VERDICT or NO BASELINE."""
         if self.problem or self.run.summary["errors"] or self._has_unknown_limit:
             return "NO VERDICT"
         if self.decision is None:
@@ -58,6 +79,7 @@ class Findings:
 
     @property
     def headline(self) -> str:
+        """The few words that go beside the verdict."""
         if self.problem:
             return "These results could not be checked"
         if errors := self.run.summary["errors"]:
@@ -80,14 +102,17 @@ class Findings:
 
     @property
     def graded(self) -> int:
+        """How many cases count towards the score."""
         return graded(self.run.summary)
 
     @property
     def passed(self) -> str:
+        """Such as `3 of 4 cases`."""
         return f"{self.run.summary['passed']:,} of {count(self.graded, 'case')}"
 
     @property
     def reasons(self) -> list[str]:
+        """The reasons for the verdict, a sentence each."""
         if self.problem:
             return self.problem.splitlines()
         if self.decision is None and not self.graded:
@@ -106,28 +131,25 @@ class Findings:
 
     @property
     def has_baseline(self) -> bool:
-        """A suite that is new since --against is decided without one."""
-        entries = self.decision.overall.before.entries if self.decision is not None else {}
-        return any(entry.is_graded for entry in entries.values())
+        """Whether any case has a graded baseline. A suite that is new since --against has none."""
+        return any(entry.is_graded for entry in self.overall.before.entries.values())
 
     def before(self, name: str) -> Entry | None:
         """The baseline's answer, if it was given to the question that the case asks now."""
-        if not (
-            self.decision is not None and (old := self.decision.overall.before.entries.get(name))
-        ):
+        if not (old := self.overall.before.entries.get(name)):
             return None
-        test = self.decision.results.entries[name].test
+        test = self.overall.after.entries[name].test
         same_question = not {"input", *test.cells}.intersection(test.edits_since(old.test))
         return old if same_question and old.is_graded else None
 
     def asked_again(self, name: str) -> str:
+        """How the case did in fresh samples, or blank if it has none."""
         if not (self.decision is not None and (again := self.decision.samples.get(name))):
             return ""
         said = f"passed {again.passes} of {again.runs}"
         if pairs := self.decision.pairs.get(name):
-            said += f", and the old version {pairs.old}" + f" of {pairs.runs}" * (
-                pairs.runs != again.runs
-            )
+            runs = "" if pairs.runs == again.runs else f" of {pairs.runs}"
+            said += f", and the old version {pairs.old}{runs}"
         if (old := self.decision.baseline.entries.get(name)) and old.record:
             said += f"; its record is {old.record.passes} of {old.record.runs}"
         return said
@@ -174,6 +196,7 @@ class Findings:
 
     @property
     def urgent(self) -> list[Result]:
+        """The cases that need attention, most urgent first."""
         return [result for label in URGENT for result in self.groups.get(label, ())]
 
     def test_changes(self) -> Iterator[str]:
@@ -181,8 +204,7 @@ class Findings:
         if (found := self.decision) is None:
             return
         yield from (f"Spreadsheet damage: {damage}." for damage in found.pairing.damage[:20])
-        edited = [f"{name} ({', '.join(parts)})" for name, parts in found.edits.items()]
-        renamed = [f"{found.baseline.renamed[name]} to {name}" for name in found.renamed]
+        edited, renamed = edited_cases(found), renamed_cases(found)
         changes = {"Edited": edited, "Removed or skipped": found.removed, "Renamed": renamed}
         for label, names in changes.items():
             if names:
@@ -191,9 +213,8 @@ class Findings:
 
     def metrics(self) -> Iterator[tuple[str, str, str, str]]:
         """Each metric's name, its value in the baseline and now, and the change."""
-        before = self.decision.overall.before.metrics if self.decision is not None else {}
+        before, changes = self.overall.before.metrics, self.overall.metric_changes
         after = self.run.summary["metrics"]
-        changes = self.decision.overall.metric_changes if self.decision is not None else {}
         for name in in_order({*before, *after}):
             then, now = before.get(name), after.get(name)
             change = (
@@ -204,9 +225,6 @@ class Findings:
 
 def _metric(metric: Metric | None) -> str:
     return f"{metric['mean']:.3f} (n = {metric['n']:,})" if metric else "none"
-
-
-# What a run cannot tell its reader. The Markdown and HTML reports end with this.
 
 
 def _bound(score: float) -> str:
@@ -227,6 +245,7 @@ def _sample(findings: Findings) -> str:
 
 
 def limitations(findings: Findings) -> Iterator[str]:
+    """What the run cannot tell its reader. The Markdown and HTML reports end with this."""
     summary = findings.run.summary
     yield _sample(findings)
     if summary["replayed"] and summary["model"] == FAKE.name:

@@ -22,10 +22,9 @@ from markupsafe import Markup
 from evalsheet.checks.wording import wording
 from evalsheet.core.records import NOT_GRADED, Attempt, Json, Result, graded
 from evalsheet.core.text import count, visible
-from evalsheet.reports.chart import plot
 from evalsheet.reports.figures import chance, percent
 from evalsheet.reports.findings import FAILING, URGENT, Findings, limitations
-from evalsheet.reports.page_data import NO_CATEGORY, PageData, label_name, matrices, pictures
+from evalsheet.reports.page_data import NO_CATEGORY, PageData, label_name, matrices, pictures, plot
 from evalsheet.runs.scoring import tally
 
 _FILES = PackageLoader("evalsheet.reports", "page")
@@ -51,6 +50,7 @@ class Origin:
 
     @property
     def suite(self) -> str:
+        """The suite's name, which is its folder's."""
         return self.folder.name
 
 
@@ -59,6 +59,7 @@ def _shown(value: object) -> object:
 
 
 def shorten(text: str, most: int) -> str:
+    """At most that many characters, never cut inside a letter or an emoji."""
     whole = regex.match(rf"\X{{0,{most}}}", text)[0]  # type: ignore[index]
     return whole + "…" * (whole != text)
 
@@ -145,7 +146,7 @@ def html_report(
     scores: Sequence[Json],
     review: Json,
 ) -> str:
-    """`scores` are the points of the plot, oldest first. One with no commit is this run."""
+    """The page. `scores` are the plot's points, oldest first. One with no commit is this run."""
     points = [point for point in scores if point["score"] is not None]
     data = PageData(findings, attempts)
     worst_first = (attempt for case in data.cases for attempt in attempts.get(case["id"], ()))
@@ -174,4 +175,5 @@ def html_report(
 
 
 def html_without_results(origin: Origin, problem: str) -> str:
+    """A page that says only NO VERDICT, and why."""
     return render("frame.jinja", origin=origin, verdict="NO VERDICT", problem=problem)

@@ -30,6 +30,7 @@ def _add_gate(suite: Element, tag: str, why: str) -> None:
 
 
 def story(findings: Findings, result: Result) -> str:
+    """A failed case in a few lines: why, its input, what was expected, and the replies."""
     parts = {
         "Why": result.reason,
         "Input": result.input,
@@ -55,6 +56,7 @@ def _document(suite: Element) -> str:
 
 
 def junit_report(findings: Findings) -> str:
+    """A test case for each row, and one for the gate if no row shows why it is not GO."""
     summary = findings.run.summary
     suite = _suite(verdict=findings.verdict, score=str(summary["score"]), model=summary["model"])
     for result in findings.run.results:
@@ -77,12 +79,14 @@ def junit_report(findings: Findings) -> str:
 
 
 def junit_without_verdict(problem: str) -> str:
+    """The document for a gate that could not decide."""
     suite = _suite(verdict="NO VERDICT")
     _add_gate(suite, "error", problem[:_MOST_CHARACTERS])
     return _document(suite)
 
 
 def junit_unchanged(why: str) -> str:
+    """The document for a change that the suite cannot see."""
     suite = _suite(verdict="GO")
     _add_gate(suite, "skipped", why)
     return _document(suite)

@@ -8,8 +8,13 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from evalsheet.core.records import Result, graded
-from evalsheet.core.text import clip, count, visible
-from evalsheet.reports.figures import basis_of_change, chance, difference, percent, share_of_replies
+from evalsheet.core.text import clip, visible
+from evalsheet.reports.figures import (
+    change_of_score,
+    passed_runs,
+    percent,
+    share_of_replies,
+)
 from evalsheet.reports.findings import FAILING, Findings, limitations
 
 MOST_BYTES = 64_000  # a GitHub comment takes 65,536 characters; the rest is for a workflow's own
@@ -70,25 +75,20 @@ def _title(verdict: str, headline: str) -> str:
 
 
 def _score(findings: Findings) -> str:
-    found, summary = findings.decision, findings.run.summary
+    found, summary, before = findings.decision, findings.run.summary, findings.overall.before
     line = f"**Score: {percent(summary['score'])}** ({findings.passed} passed)"
-    if found is not None and found.overall.before.entries:
-        line += f", baseline {percent(found.overall.before.score)}"
+    if before.entries:
+        line += f", baseline {percent(before.score)}"
     line += f". Model: {_code(summary['model'])}."
     line += "".join(f"\n{share}." for share in share_of_replies(findings.run.results))
-    if found is not None and (overall := found.overall).difference:
-        line += (
-            f"\nChange on the {count(len(overall.paired), 'case')} in both runs"
-            f"{basis_of_change(found)}: "
-            f"{difference(*overall.difference)}, {chance(overall.p_value or 0)} for a drop. "
-            f"Policy: {found.rules.policy}."
-        )
+    if found is not None and (change := change_of_score(found, "in both runs")):
+        line += f"\n{change}. Policy: {found.rules.policy}."
     return line
 
 
 def _case(findings: Findings, result: Result) -> str:
     before = findings.before(result.id)
-    runs = f" (passed {result.passes} of {result.runs} runs)" if result.runs > 1 else ""
+    runs = passed_runs(result)
     lines = [
         f"- **{findings.labels[result.id].capitalize()}** {_code(result.id)}{runs}",
         f"Input: {_code(result.input)}",
@@ -136,7 +136,7 @@ def _id_lists(findings: Findings, labels: Iterable[str], room: int) -> Iterator[
 
 
 def markdown_report(findings: Findings) -> str:
-    """The verdict and limitations always fit. Then come the failing ids, then all else."""
+    """The comment. The verdict and limitations always fit, then failing ids, then all else."""
     categories = [
         (name, f"{c['passed']:,} of {graded(c):,}", percent(c["score"]))
         for name, c in findings.run.summary["categories"].items()
@@ -170,9 +170,11 @@ def markdown_report(findings: Findings) -> str:
 
 
 def markdown_without_verdict(problem: str) -> str:
+    """The comment for a gate that could not decide."""
     title = _title("NO VERDICT", "The gate did not reach a decision")
     return f"{title}\n\n{_fenced(problem[:5000])}\n"
 
 
 def markdown_unchanged(why: str) -> str:
+    """The comment for a change that the suite cannot see."""
     return f"{_title('GO', 'Nothing to test')}\n\n{_prose(why)}.\n"

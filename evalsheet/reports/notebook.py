@@ -21,6 +21,7 @@ def _text(text: str) -> str:
 
 
 def headline(run: Run) -> str:
+    """The run's model, counts and score, on one line."""
     summary = run.summary
     parts = [f"{summary['passed']:,} of {count(graded(summary), 'case')} passed"]
     parts += [count(summary["errors"], "error")] * bool(summary["errors"])
@@ -39,6 +40,7 @@ def _row(result: Result) -> str:
 
 
 def run_table(run: Run) -> str:
+    """The headline and the first cases, as HTML."""
     results = sorted(run.results, key=lambda result: _ORDER.index(result.status))
     head = "".join(f'<th style="{_CELL}">{name}</th>' for name in _COLUMNS)
     rows = "".join(f"<tr>{_row(result)}</tr>" for result in results[:_MOST_ROWS])

@@ -1,4 +1,4 @@
-"""The cases, pictures and confusion matrices, as the page's templates and scripts read them."""
+"""The cases, pictures, confusion matrices and plot, as the page reads them."""
 
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,24 +10,45 @@ from typing import NamedTuple
 from evalsheet.checks.wording import demand, described
 from evalsheet.core.records import Attempt, Json, LabelFigures, Message, Outcome, Reply, Result
 from evalsheet.core.snapshots import Entry, Test
-from evalsheet.core.text import dollars, json_line
+from evalsheet.core.text import dollars
 from evalsheet.errors import InputError
 from evalsheet.gate.pairing import classify
+from evalsheet.reports.figures import tool_call
 from evalsheet.reports.findings import LABELS, Findings
 from evalsheet.sheet.request_columns import read_attachment, with_content
 
-# The confusion matrix of a field's labels, laid out for `page/confusion.jinja`.
-
 _MOST_DRAWN = 15
+_MOST_BYTES = 12_000_000  # base64 adds a third, and mail servers refuse about 20 MB
+NO_CATEGORY = "(no category)"
+_NAMES = {"new and failing": "Gap"}
+_MEANINGS = {
+    "critical": "It is marked critical, and it failed.",
+    "broke": "It passed in the baseline, and fails now.",
+    "unreliable": "It still passes at times, but less often than with the old version.",
+    "worse": "It failed already, and now it also fails a check that it passed.",
+    "new and failing": "It fails, and the baseline does not have this test or this rule.",
+    "error": "It could not be graded, so it neither passed nor failed.",
+    "flaky": "When it was asked again, the old and new versions could not be told apart.",
+    "drift": "The change is not at fault: the old version fails it too, or was asked the same.",
+    "accepted break": "It did better in the baseline, and the loss was accepted with a reason.",
+    "unscored": "It has no check yet, so it is in no score.",
+    "edited": "The test was changed, so it is not compared with the baseline.",
+    "removed": "The baseline tests it, and this run does not.",
+    "renamed": "It is the same test under another id, and keeps its history.",
+}
 
 
 class Row(NamedTuple):
+    """One expected label, and how many of its replies fell in each column."""
+
     label: str
     figures: LabelFigures
     cells: list[int]
 
 
 class Matrix(NamedTuple):
+    """The confusion matrix of one field, laid out for `page/confusion.jinja`."""
+
     field: str
     columns: list[str]  # the last is for replies that are none of the others
     rows: list[Row]
@@ -49,16 +70,12 @@ def _matrix(field: str, labels: Mapping[str, LabelFigures]) -> Matrix:
 
 
 def matrices(labels: Mapping[str, Mapping[str, LabelFigures]]) -> list[Matrix]:
+    """A confusion matrix for each field that has labels."""
     return [_matrix(field, of_field) for field, of_field in labels.items()]
 
 
-# The attached pictures that the page carries inside itself.
-
-_MOST_BYTES = 12_000_000  # base64 adds a third, and mail servers refuse about 20 MB
-
-
 def pictures(folder: Path, attempts: Iterable[Attempt]) -> dict[str, str]:
-    """Data URLs by digest, in order, while there is room. A file that has changed is left out."""
+    """The attached pictures as data URLs by digest, while there is room, less any that changed."""
     sent = {f.digest: f.name for a in attempts for f in a.request.all_files if f.is_image}
     found, room = {}, _MOST_BYTES
     for digest, name in sent.items():
@@ -71,28 +88,34 @@ def pictures(folder: Path, attempts: Iterable[Attempt]) -> dict[str, str]:
     return found
 
 
-# The cases as the HTML page's templates and scripts read them.
+def _is_outage(run: Json) -> bool:
+    """Every case ended in an error, so the score of 0 says nothing of the model."""
+    return bool(0 < run["errors"] == run["total"] - run["skipped"] - run.get("unscored", 0))
 
-NO_CATEGORY = "(no category)"
-_NAMES = {"new and failing": "Gap"}
-_MEANINGS = {
-    "critical": "It is marked critical, and it failed.",
-    "broke": "It passed in the baseline, and fails now.",
-    "unreliable": "It still passes at times, but less often than with the old version.",
-    "worse": "It failed already, and now it also fails a check that it passed.",
-    "new and failing": "It fails, and the baseline does not have this test or this rule.",
-    "error": "It could not be graded, so it neither passed nor failed.",
-    "flaky": "When it was asked again, the old and new versions could not be told apart.",
-    "drift": "The change is not at fault: the old version fails it too, or was asked the same.",
-    "accepted break": "It did better in the baseline, and the loss was accepted with a reason.",
-    "unscored": "It has no check yet, so it is in no score.",
-    "edited": "The test was changed, so it is not compared with the baseline.",
-    "removed": "The baseline tests it, and this run does not.",
-    "renamed": "It is the same test under another id, and keeps its history.",
-}
+
+def plot(points: Sequence[Json]) -> Json:
+    """Gives each point an `x` and a `y`, in percent of the plot, and adds the lines of its grid."""
+    points = [point | {"outage": _is_outage(point)} for point in points]
+    lowest = min((point["score"] for point in points if not point["outage"]), default=0)
+    step = next(step for step in (5, 10, 25) if 100 - 4 * step <= max(0, lowest - 2))
+
+    def height(score: float) -> float:
+        return min(100, round(100 * (100 - score) / (4 * step), 2))
+
+    return {
+        "points": [
+            point | {"x": round(100 * (n + 0.5) / len(points), 2), "y": height(point["score"])}
+            for n, point in enumerate(points)
+        ],
+        "grid": [(100 - n * step, height(100 - n * step)) for n in range(5)],
+    }
+
+
+# The cases.
 
 
 def label_name(label: str) -> str:
+    """A label as the page spells it."""
     return _NAMES.get(label, label.capitalize())
 
 
@@ -116,7 +139,7 @@ def _check(outcome: Outcome) -> Json:
 
 
 def _turn(turn: Message) -> Json:
-    calls = [f"{call.name} {json_line(call.arguments)}" for call in turn.tool_calls]
+    calls = [tool_call(call) for call in turn.tool_calls]
     files = [[file.name, file.digest] for file in turn.files]
     return _present(
         {"role": turn.role, "text": turn.text, "calls": calls or None, "files": files or None}
@@ -171,11 +194,12 @@ def _earlier_test(old: Entry, new: Entry | None, *, with_answer: bool) -> Json:
 
 
 class PageData:
+    """The cases as the page shows them, most urgent first and removed ones last."""
+
     def __init__(self, findings: Findings, attempts: Mapping[str, Sequence[Attempt]]) -> None:
         self._findings, self._attempts = findings, attempts
         found = findings.decision
-        self._old = found.overall.before.entries if found is not None else {}
-        self._new = found.results.entries if found is not None else {}
+        self._old, self._new = findings.overall.before.entries, findings.overall.after.entries
         self._accepted = dict(found.baseline.honoured) if found is not None else {}
         self._renamed = found.baseline.renamed if found is not None else {}
         # A case has one label, but the gate may count it under several, and so do the filters.
@@ -240,6 +264,7 @@ class PageData:
                 )
 
     def as_json(self) -> Json:
+        """The data that the page's scripts read."""
         attempts = (attempt for case in self.cases for attempt in case["attempts"])
         kinds = {check["kind"] for attempt in attempts for check in attempt["checks"]}
         return {

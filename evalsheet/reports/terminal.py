@@ -11,37 +11,37 @@ from evalsheet.gate.decision import Decision
 from evalsheet.gate.pairing import PAIRED, Pairing
 from evalsheet.models.providers import FAKE
 from evalsheet.reports.figures import (
-    basis_of_change,
-    chance,
-    difference,
+    change_of_score,
     interval,
     metric_lines,
+    passed_runs,
     percent,
     share_of_replies,
     spend_line,
     weakest_labels,
 )
-from evalsheet.reports.findings import Findings, why_go
+from evalsheet.reports.findings import Findings, edited_cases, renamed_cases, why_go
 from evalsheet.runs.scoring import snapshot_of
-
-# What `run` prints: what changed first, then the score, then the spend.
 
 MOST_IN_FULL = 10
 INDENT = " " * 7
+_LISTED = ("broke", "worse", "edited", "fixed", "still failing")
+_ID_LISTS = (
+    *("broke", "worse", "unreliable", "flaky", "drift", "gaps", "fixed"),
+    *("renamed", "removed", "edited", "new", "critical", "errors"),
+)
+_WORDS = {"new and failing": "GAP"}
 
 
-def case_lines(label: str, result: Result, row: int, was: str | None = None) -> Iterator[str]:
+def _case_lines(label: str, result: Result, row: int, was: str | None = None) -> Iterator[str]:
     yield f"{label:6} {clip(result.id)} (row {row})  {clip(result.input, 70)}"
-    runs = f" (passed {result.passes} of {result.runs} runs)" if result.runs > 1 else ""
+    runs = passed_runs(result)
     before = f" (baseline: {quoted(was, 100)})" if was is not None and was != result.actual else ""
     if len(result.reason) + len(before) > 90 and before:
         yield f"{INDENT}{clip(result.reason, 240)}{runs}"
         yield f"{INDENT}baseline: {clip(was or '', 100)}"
     else:
         yield f"{INDENT}{clip(result.reason, 240)}{runs}{before}"
-
-
-_LISTED = ("broke", "worse", "edited", "fixed", "still failing")
 
 
 def _changes(run: Run, pairing: Pairing) -> Iterator[str]:
@@ -60,7 +60,7 @@ def _changes(run: Run, pairing: Pairing) -> Iterator[str]:
     for label, members in groups.items():
         in_full = MOST_IN_FULL if label in ("BROKE", "WORSE", "FAIL") else 0
         for result, case in members[:in_full]:
-            yield from case_lines(
+            yield from _case_lines(
                 label, result, case.row, before[result.id].answer if label == "BROKE" else None
             )
         if rest := [result.id for result, _ in members[in_full:]]:
@@ -75,7 +75,7 @@ def _changes(run: Run, pairing: Pairing) -> Iterator[str]:
 
 
 def error_lines(results: Sequence[Result]) -> Iterator[str]:
-    """Each cause once, however many cases it struck."""
+    """Each cause of an error once, with the cases that it struck."""
     causes: dict[str, list[str]] = {}
     for result in results:
         if result.status == "error":
@@ -85,6 +85,10 @@ def error_lines(results: Sequence[Result]) -> Iterator[str]:
         yield INDENT + clip(reason, 600)
     if rest := [name for ids in list(causes.values())[MOST_IN_FULL:] for name in ids]:
         yield f"ERROR  {listed(rest)}"
+
+
+def _beside(baseline: Baseline) -> str:
+    return f"   baseline {percent(baseline.score)}" if baseline.entries else ""
 
 
 def _scores(run: Run, pairing: Pairing, min_score: float | None) -> Iterator[str]:
@@ -116,11 +120,7 @@ def _scores(run: Run, pairing: Pairing, min_score: float | None) -> Iterator[str
     facts += [f"{summary['skipped']} skipped"] if summary["skipped"] else []
     if summary["interval"]:
         facts.append(f"95% interval {interval(*summary['interval'])}")
-    was = (
-        f"   baseline {percent(baseline.score)}"
-        if baseline.entries and not summary["partial"]
-        else ""
-    )
+    was = "" if summary["partial"] else _beside(baseline)
     points = f", {summary['points']:g}/{summary['possible']:g} points" if weighted else ""
     title = "Score" if weighted else "Pass rate"
     yield f"{title}: {percent(summary['score'])}{points} ({'; '.join(facts)}){was}"
@@ -131,6 +131,7 @@ def _scores(run: Run, pairing: Pairing, min_score: float | None) -> Iterator[str
 
 
 def spend_lines(run: Run) -> Iterator[str]:
+    """A run's calls, cost and latency, or that it was a replay."""
     summary, spend = run.summary, run.spend
     if summary["replayed"]:
         source = (
@@ -156,6 +157,7 @@ def spend_lines(run: Run) -> Iterator[str]:
 def run_lines(
     run: Run, cases: Sequence[Case], baseline: Baseline | None, min_score: float | None
 ) -> Iterator[str]:
+    """What `run` prints: the cases that changed or failed, then the score."""
     if baseline is None:  # then only failures are listed
         failed = {result.id for result in run.results if result.status == "fail"}
         cases = [case for case in cases if case.id in failed]
@@ -166,6 +168,7 @@ def run_lines(
 
 
 def estimate_line(estimate: Json) -> str:
+    """What --dry-run prints."""
     calls = (
         f"{count(estimate['calls'], 'call')}, up to {count(estimate['judge_calls'], 'judge call')}"
     )
@@ -175,17 +178,11 @@ def estimate_line(estimate: Json) -> str:
     return f"Dry run: {calls}, {estimate['cached']:,} from the cache, {cost}."
 
 
-# What `regress` prints: the cases that decided it, then GO or BLOCK.
-
-_ID_LISTS = (
-    *("broke", "worse", "unreliable", "flaky", "drift", "gaps", "fixed"),
-    *("renamed", "removed", "edited", "new", "critical", "errors"),
-)
-
-_WORDS = {"new and failing": "GAP"}
+# What `regress` prints.
 
 
 def verdict_json(decision: Decision) -> Json:
+    """What `regress --json` prints."""
     scores = {"score": decision.results.score, "baseline_score": decision.overall.before.score}
     change = [round(part, 4) for part in decision.overall.difference or ()]
     cost = decision.cost_change
@@ -223,7 +220,7 @@ def _failures(decision: Decision, run: Run) -> Iterator[str]:
         results, word = findings.groups.get(label, []), _WORDS.get(label, label.upper())
         for result in results[:MOST_IN_FULL]:
             before = findings.before(result.id)
-            yield from case_lines(word, result, rows[result.id], before.answer if before else None)
+            yield from _case_lines(word, result, rows[result.id], before.answer if before else None)
             if detail := findings.lost(result.id):
                 yield f"{INDENT}{detail}"
             if again := findings.asked_again(result.id):
@@ -243,9 +240,9 @@ def _other_changes(decision: Decision) -> Iterator[str]:
         return f"{name} (asked again: {again.passes}/{again.runs})" if again else name
 
     for label, names in (
-        ("EDITED", [f"{name} ({', '.join(parts)})" for name, parts in decision.edits.items()]),
+        ("EDITED", edited_cases(decision)),
         ("REMOVED", [f"{name} (skipped)" if name in after else name for name in decision.removed]),
-        ("RENAMED", [f"{decision.baseline.renamed[name]} to {name}" for name in decision.renamed]),
+        ("RENAMED", renamed_cases(decision)),
         ("FLAKY", list(map(with_samples, decision.flaky))),
         ("DRIFT", list(map(with_samples, decision.drift))),
         ("FIXED", decision.fixed),
@@ -258,23 +255,16 @@ def _other_changes(decision: Decision) -> Iterator[str]:
 
 
 def verdict_lines(decision: Decision, run: Run) -> Iterator[str]:
+    """The cases that decided the verdict, the figures, and then GO or BLOCK."""
     if changes := [*_failures(decision, run), *error_lines(run.results), *_other_changes(decision)]:
         yield from (*changes, "")
-    was = (
-        f"   baseline {percent(decision.overall.before.score)}"
-        if decision.overall.before.entries
-        else ""
-    )
-    yield f"Score: {percent(decision.results.score)}{was}"
+    overall = decision.overall
+    yield f"Score: {percent(decision.results.score)}{_beside(overall.before)}"
     yield from share_of_replies(run.results)
-    if (overall := decision.overall).difference:
-        cases = f"{count(len(overall.paired), 'case')} in both{basis_of_change(decision)}"
-        yield (
-            f"Change on the {cases}: {difference(*overall.difference)}, "
-            f"{chance(overall.p_value or 0)} for a drop"
-        )
+    if change := change_of_score(decision, "in both"):
+        yield change
     yield from metric_lines(
-        decision.results.metrics, decision.overall.before.metrics, decision.overall.metric_changes
+        decision.results.metrics, overall.before.metrics, overall.metric_changes
     )
     yield from decision.notes + decision.cost_notes
     label = "NO VERDICT" if decision.verdict == "ERROR" else decision.verdict

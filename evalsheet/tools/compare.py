@@ -2,13 +2,15 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from os.path import commonprefix
 from pathlib import Path
 
 from evalsheet.checks.classes import with_labels
+from evalsheet.checks.judge import has_a_choice
 from evalsheet.core import git
 from evalsheet.core.records import (
     Case,
@@ -30,23 +32,30 @@ from evalsheet.core.snapshots import (
     rules_in,
     test_of,
 )
-from evalsheet.core.stats import SIGNIFICANT, Counts, drop_p_value, paired_difference, sign_test
+from evalsheet.core.stats import (
+    SIGNIFICANT,
+    Counts,
+    drop_p_value,
+    paired_difference,
+    two_sided_sign_test,
+)
 from evalsheet.core.text import clip, count, listed, quoted
 from evalsheet.errors import InputError, NoVerdict
 from evalsheet.gate.pairing import Change, Pairing, find_renames
+from evalsheet.models.calls import Calls
 from evalsheet.reports.figures import chance, difference, metric_lines, percent
 from evalsheet.reports.terminal import INDENT, MOST_IN_FULL
 from evalsheet.runs import fingerprints
 from evalsheet.settings import merge
+from evalsheet.store.calibrations import calibration_note
 from evalsheet.store.journal import Journal, case_of
 from evalsheet.store.results import RESULTS, read_run
 from evalsheet.store.revision import Revision
-from evalsheet.tools.calibrate.asking import Asker, reason, winner
+from evalsheet.tools.calibrate.asking import Asker, judge_settings, reason, winner
+from evalsheet.tools.calibrate.measure import judge_spend_line
 
 log = logging.getLogger("evalsheet")
 
-
-# What changed between two runs, and which of two answers a judge prefers.
 
 _LEFT_OUT: dict[str, Change] = {
     "removed": "removed",
@@ -55,10 +64,40 @@ _LEFT_OUT: dict[str, Change] = {
     "gaps": "gap",
     "ungraded": "error",
 }
+_WHY_NOT_PAIRED = {
+    "removed": "only A ran",
+    "new": "only B ran",
+    "gaps": "a rule that only B has fails",
+    "ungraded": "an error struck",
+}
+
+
+def compare(
+    folder: Path,
+    flags: Mapping[str, object],
+    names: tuple[str, str],
+    progress: Callable[[int], AbstractContextManager[Callable[[], None]]],
+    *,
+    pairwise: bool,
+) -> Json:
+    """Compares two folders or commits. With `pairwise`, a judge rates the answers that differ."""
+    settings = judge_settings(folder, flags)
+    comparison = Comparison(*(_read_side(folder, settings.out, name) for name in names))
+    found = comparison.figures()
+    if pairwise:
+        with Calls(folder, settings) as calls:
+            asker = Asker(calls, has_a_choice)
+            with progress(2 * len(comparison.differing)) as asker.on_answer:
+                preferred = comparison.preferences(asker)
+        preferred["calibration"] = calibration_note(folder, asker.name, "pairwise")
+        found |= {"pairwise": preferred, **asker.spend()}
+    return found
 
 
 @dataclass(frozen=True)
 class Side:
+    """One of the two runs."""
+
     name: str
     run: Run
     known: Mapping[str, Test]  # the tests as they were run, where more than the results remains
@@ -72,7 +111,7 @@ class Side:
         return Rules(self.run.summary.get("rules", ()))
 
     def entry(self, result: Result) -> Entry:
-        """Results hold no other cells of a test, and with no checks.csv only one of its checks."""
+        """The result as the gate pairs it. Without `known`, its test has only what results hold."""
         outcomes = self._outcomes.get(result.id, ())
         test = self.known.get(result.id) or test_of(case_of(result, outcomes, {}), ())
         if ruled := self._rules.checks_for(result.category):
@@ -85,6 +124,7 @@ class Side:
         )
 
     def as_json(self) -> Json:
+        """The run's name, model and score."""
         summary: Json = dict(self.run.summary)
         return {"name": self.name} | {k: summary[k] for k in ("model", "score", "passed", "total")}
 
@@ -95,7 +135,7 @@ def _if_as_run(cases: Sequence[Case], run: Run) -> dict[str, Test]:
     return {case.id: test_of(case, columns) for case in cases} if same else {}
 
 
-def read_side(folder: Path, out: str, name: str) -> Side:
+def _read_side(folder: Path, out: str, name: str) -> Side:
     """A results folder, or a suite's folder, or else a commit of the suite in `folder`."""
     places = [folder / name, Path(name)]
     for place in (*places, *(place / out for place in places)):
@@ -131,7 +171,7 @@ def _comparable(a: Result, old: Entry, b: Result, new: Entry) -> tuple[Entry, En
 
 
 class Comparison:
-    """Only cases that are the same test in both runs, and that both graded, are paired."""
+    """Two runs, paired by the cases that are the same test in both, and that both graded."""
 
     def __init__(self, a: Side, b: Side) -> None:
         self._a, self._b = a, b
@@ -191,6 +231,7 @@ class Comparison:
                 )
 
     def figures(self) -> Json:
+        """What `compare --json` prints, without the judge's part."""
         pairs, named = self._pairing.counts(self._pairing.paired), self._pairing.named
         mean, low, high = paired_difference(pairs)
         return {
@@ -219,7 +260,7 @@ class Comparison:
         }
 
     def preferences(self, asker: Asker) -> Json:
-        """Wins and losses are B's. Either counts only if both orders agree."""
+        """Asks the judge, in both orders. A win or loss is B's, and counts if the orders agree."""
         if asker.name in (self._a.run.summary["model"], self._b.run.summary["model"]):
             log.warning(f"{asker.name} judges its own answers, which models favour. See --judge.")
         choices = asker.in_both_orders([(b.input, a.actual, b.actual) for a, b in self.differing])
@@ -238,26 +279,18 @@ class Comparison:
             "judge": asker.name,
             **{outcome: len(names) for outcome, names in ids.items()},
             "inconsistent": inconsistent,
-            "p_value": min(1.0, 2 * sign_test(min(wins, losses), wins + losses)),
+            "p_value": two_sided_sign_test(wins, losses),
             "ids": ids,
             "reasons": reasons,
         }
 
 
-# What `compare` prints: the cases that moved, then whether the move is beyond chance.
-
-_WHY_NOT_PAIRED = {
-    "removed": "only A ran",
-    "new": "only B ran",
-    "gaps": "a rule that only B has fails",
-    "ungraded": "an error struck",
-}
+# What `compare` prints.
 
 
 def _from_first_difference(a: str, b: str) -> tuple[str, str]:
-    """Long answers often start alike, and their starts would show nothing."""
-    alike = next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), None)
-    alike = min(len(a), len(b)) if alike is None else alike
+    """Both answers from just before they differ, since long ones often start alike."""
+    alike = len(commonprefix([a, b]))
     return (a, b) if alike < 70 or a == b else ("…" + a[alike - 30 :], "…" + b[alike - 30 :])
 
 
@@ -289,6 +322,7 @@ def _chance(found: Json) -> str:
 
 
 def comparison_lines(found: Json) -> Iterator[str]:
+    """The cases that moved, then whether the move is beyond chance."""
     yield from _cases(found)
     for key in "ab":
         side = found[key]
@@ -311,9 +345,11 @@ def comparison_lines(found: Json) -> Iterator[str]:
         if found[key]:
             yield f"Not paired: {why} {listed(found[key])}."
     yield from found["cautions"]
+    if "pairwise" in found:
+        yield from (*_preference_lines(found["pairwise"]), judge_spend_line(found))
 
 
-def preference_lines(found: Json) -> Iterator[str]:
+def _preference_lines(found: Json) -> Iterator[str]:
     yield ""
     for label, outcome in (("ERROR", "errors"), ("WORSE", "losses"), ("BETTER", "wins")):
         names = found["ids"][outcome]

@@ -1,31 +1,61 @@
-"""The results as git remembers them. It calls no model."""
+"""`history`: the results at each commit, and the commit that broke a case. It calls no model."""
 
 import json
 import logging
+import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 from evalsheet.core import git
 from evalsheet.core.files import require_format, shown
 from evalsheet.core.records import Json
-from evalsheet.core.text import clip
+from evalsheet.core.text import clip, count, nfc, quoted, suggest
 from evalsheet.errors import InputError
+from evalsheet.reports.figures import percent
+from evalsheet.settings import merge, read_keys
 from evalsheet.store.results import FORMAT, RESULTS, SUMMARY
 from evalsheet.store.revision import Revision
 
 log = logging.getLogger("evalsheet")
 
+_BAR = 25  # characters
+
+
+def look_back(
+    folder: Path, flags: Mapping[str, object], last: int | None, case: str | None, ink: str
+) -> tuple[Json, list[str]]:
+    """What `history` prints, as JSON and as lines: of one case, or else of the score.
+
+    `ink` is two characters: the full part of a bar, and the rest.
+    """
+    out = merge(read_keys(folder), flags).out
+    history = History(folder, out, last)
+    if history.shallow:
+        log.warning("This clone is shallow, so commits are missing. Run `git fetch --unshallow`.")
+    if case is None:
+        commits = list(history.scores())
+        nothing = f"No commit has results yet. Run the suite, then commit {out}/."
+        return {"commits": commits}, [*_score_lines(commits, ink)] or [nothing]
+    name = nfc(case.strip())
+    states, culprit = history.case(name), history.culprit(name)
+    facts = {"case": name, "broke_in": culprit and culprit["commit"], "commits": states}
+    return facts, [*_case_lines(name, states, culprit)]
+
 
 @dataclass(frozen=True)
 class Commit:
+    """A commit, as `git log` gives it."""
+
     id: str
     parents: Sequence[str]
     date: str
     subject: str
 
     def as_json(self) -> Json:
+        """Its id, date and subject."""
         return {"commit": self.id, "date": self.date, "subject": self.subject}
 
 
@@ -55,16 +85,15 @@ class History:
 
     def __init__(self, folder: Path, out: str, last: int | None = None) -> None:
         """Raises InputError outside a git repository."""
-        shallow = git.git(folder, "rev-parse", "--is-shallow-repository")
-        if shallow is None:
+        self.shallow = git.is_shallow(folder)
+        if self.shallow is None:
             raise InputError(
                 f"{shown(folder)} is not in a git repository, so it has no history. Run "
                 f"`git init`, and commit {out}/ after each run."
             )
-        self.shallow = shallow.strip() == "true"
         self._folder = folder
         self._out = Path(os.path.relpath(folder / out, folder)).as_posix()
-        self.ids: set[str] = set()  # every case that `case` has come across
+        self._ids: set[str] = set()  # of every run that has been read
         self._states: dict[tuple[str, str], Json | None] = {}  # by case and commit
         self.commits = self._changes(*([f"--max-count={last}"] if last else []), "HEAD")
 
@@ -79,6 +108,7 @@ class History:
         return [Commit(name, parents.split(), *rest) for name, parents, *rest in records]
 
     def scores(self) -> Iterator[Json]:
+        """The score and the counts at each commit whose summary can be read."""
         for commit in self.commits:
             if text := Revision(self._folder, commit.id).text(f"{self._out}/{SUMMARY}"):
                 try:
@@ -88,7 +118,11 @@ class History:
 
     def case(self, name: str) -> list[Json]:
         """The case at each commit. Its status is "absent" where the results lack it."""
-        return [state for commit in self.commits if (state := self._state(name, commit))]
+        states = [state for commit in self.commits if (state := self._state(name, commit))]
+        if name not in self._ids:
+            hint = suggest(name, self._ids)
+            raise InputError(f"No committed results have a case {quoted(name)}.{hint}")
+        return states
 
     def _state(self, name: str, commit: Commit) -> Json | None:
         if (name, commit.id) not in self._states:
@@ -104,7 +138,7 @@ class History:
         if not run:
             return None
         results = {result.id: result for result in run.results}
-        self.ids.update(results)
+        self._ids.update(results)
         found = results.get(name)
         return commit.as_json() | {
             "score": run.summary["score"],
@@ -114,7 +148,7 @@ class History:
         }
 
     def _status(self, name: str, revision: str) -> str:
-        """From the last commit that changed the results, which many revisions share."""
+        """The case's status at a revision, read at the last commit that changed the results."""
         changes = self._changes("--max-count=1", revision)
         state = self._state(name, changes[0]) if changes else None
         return str(state["status"]) if state else "absent"
@@ -136,9 +170,9 @@ class History:
         if failure is None:
             return None
         # A merge that discards a branch's results changes nothing, so `commits` lacks it.
-        for merge in reversed(self._log("--merges", tip, f"^{oldest}", "--")):
-            if self._lost_a_fix(name, merge):
-                return merge
+        for commit in reversed(self._log("--merges", tip, f"^{oldest}", "--")):
+            if self._lost_a_fix(name, commit):
+                return commit
         if passed and len(failure.parents) == 2:
             ours, theirs = failure.parents
             inner = self._blame(name, theirs, self._changes(theirs))
@@ -158,3 +192,38 @@ class History:
                 if base and self._status(name, base.strip()) in ("fail", "absent"):
                     return True
         return False
+
+
+def _title(commit: Json) -> str:
+    return f"{commit['commit'][:8]}  {commit['date']}"
+
+
+def _score_lines(commits: Sequence[Json], ink: str) -> Iterator[str]:
+    previous = None
+    for commit in commits:
+        score = commit["score"]
+        full = math.floor(_BAR * (score or 0) / 100)
+        moved = f"{score - previous:+.1f}" if None not in (score, previous) else ""
+        errors = f" ({count(commit['errors'], 'error')})" if commit["errors"] else ""
+        yield (
+            f"{_title(commit)}  {ink[0] * full}{ink[1] * (_BAR - full)} {percent(score):>5} "
+            f"{moved:>6}  {clip(commit['subject'], 50)}{errors}"
+        )
+        previous = score
+
+
+def _case_lines(name: str, states: Sequence[Json], culprit: Json | None) -> Iterator[str]:
+    """Each change of the case's status, then the commit to blame."""
+    for status, alike in groupby(states, lambda state: state["status"]):
+        first = next(alike)
+        yield f"{_title(first)}  {status:6}  {clip(first['subject'], 60)}"
+    yield ""
+    if culprit:
+        yield f"BROKE  {name} in {_title(culprit)}  {clip(culprit['subject'], 60)}"
+        yield f"       {clip(culprit['reason'], 240)}"
+    elif states[-1]["status"] == "pass":
+        yield f"{name} passes in the last committed results."
+    elif any(state["status"] == "pass" for state in states):
+        yield f"{name} has not failed since it last passed."
+    else:
+        yield f"{name} passed in none of these commits, so none of them broke it."

@@ -1,26 +1,38 @@
-"""What `init --model` writes and says: a suite for the user's own task, with no baseline yet."""
+"""`init`: writes the starter, or a suite for the user's own model, and a CI workflow."""
 
 import csv
 import io
+import logging
 import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from evalsheet.core import secrets
-from evalsheet.core.files import read_text, shown
-from evalsheet.core.starter import STARTER
+from evalsheet.core import git, secrets
+from evalsheet.core.files import read_text, shown, write_bytes, write_text
+from evalsheet.core.records import Json
+from evalsheet.core.starter import FILES, STARTER
 from evalsheet.core.text import json_line, listed, quoted
 from evalsheet.errors import InputError
 from evalsheet.gate.record import RUNS
 from evalsheet.models.endpoint import Endpoint, model_endpoint
 from evalsheet.models.providers import Provider, Spec, parse_spec, public_url
-from evalsheet.settings import FILE, Settings, flag, merge
+from evalsheet.settings import FILE, Settings, flag, merge, read_keys
+from evalsheet.store.baseline import FILE as BASELINE
+from evalsheet.tools.ci.changes import SCRIPTS, is_suite
+from evalsheet.tools.ci.workflow import plan_workflow
 from evalsheet.usercode.environment import of_suite
 
+log = logging.getLogger("evalsheet")
+
 SETTINGS = ("model", "base_url", "api_key_env")
-_COPIED = ("runner.py", "assertions.py", "regress.py", ".gitattributes")
+_GATE = "evalsheet run && evalsheet regress"
+_IGNORED = ".env\n.evalsheet/\nresults/report.html\nreview.csv\n__pycache__/\n"
+_LISTS = (".gitignore", ".gitattributes", ".env.template")  # a project may have these already
+_COPIED = (*SCRIPTS, ".gitattributes")
 _COLUMNS = ("id", "input", "expected", "assertion_type", "category")
 # The last cell is written only for a model whose replies are in the sheet.
 _EXAMPLES = (
@@ -35,15 +47,97 @@ _FUNCTION = '''def {name}(prompt: str) -> str:
 
 
 @dataclass(frozen=True)
-class OwnSuite:
-    settings: Settings
-    files: dict[str, bytes]
-    to_do: list[str]
-    first: list[str]  # the commands that make the first baseline
+class _NewSuite:
+    """A suite that is yet to be written, and what to say once it is."""
+
+    files: dict[str, bytes] = field(default_factory=dict)
+    lines: list[str] = field(default_factory=list)
+    facts: Json = field(default_factory=dict)
+    settings: Settings | None = None  # if they are not those of the folder
+
+
+def initialise(
+    folder: Path, flags: Mapping[str, object], with_workflow: bool, install_from: str | None
+) -> tuple[Json, list[str]]:
+    """Writes the files once all is valid. Gives what `init` prints, as JSON and as lines."""
+    if flags:
+        suite = _own_suite(folder, flags)
+    elif with_workflow and is_suite(folder):
+        suite = _NewSuite()
+    else:
+        if with_workflow:
+            _require_no_suite_below(folder)
+        suite = _starter(folder)
+    workflow = None
+    if with_workflow:
+        settings = suite.settings or merge(read_keys(folder) if folder.is_dir() else {}, {})
+        workflow = plan_workflow(folder, settings, install_from)
+    facts = {"files": _write_suite(folder, suite.files) if suite.files else [], **suite.facts}
+    if not workflow:
+        return facts, suite.lines
+    write_text(workflow.path, workflow.text)
+    for warning in (*workflow.warnings, *_unignored_keys(folder)):
+        log.warning(warning)
+    facts |= {"workflow": shown(workflow.path), "codeowners": workflow.codeowners}
+    return facts, [*suite.lines, *workflow.lines()]
+
+
+def _with_lines(existing: bytes, wanted: bytes) -> bytes:
+    missing = [line for line in wanted.splitlines() if line not in existing.splitlines()]
+    gap = b"\n" if missing and existing and not existing.endswith(b"\n") else b""
+    return existing + gap + b"".join(line + b"\n" for line in missing)
+
+
+def _write_suite(folder: Path, files: dict[str, bytes]) -> list[str]:
+    contents = files | {".gitignore": _IGNORED.encode()}
+    names = dict.fromkeys([*contents, "tests.xlsx", BASELINE])
+    taken = [name for name in names if name not in _LISTS and (folder / name).exists()]
+    if taken:
+        raise InputError(
+            f"{folder} already has {listed(taken)}, and init overwrites nothing. Name a new folder."
+        )
+    try:
+        for name, content in contents.items():
+            path = folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_bytes(path, _with_lines(path.read_bytes(), content) if path.exists() else content)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {folder}: {error.strerror}. Name another folder."
+        ) from None
+    return list(contents)
+
+
+def _require_no_suite_below(folder: Path) -> None:
+    """Refuses to gate a new starter in place of the real suite, as that would stay green."""
+    found = (path for depth in ("*/", "*/*/") for path in folder.glob(f"{depth}{FILE}"))
+    if below := sorted(path.parent for path in (*found, *folder.glob("*/tests.csv"))):
+        raise InputError(
+            f"There is no suite here, but there is one in {below[0]}. To gate that one: "
+            f"evalsheet init {shlex.quote(str(below[0]))} --ci github"
+        )
+
+
+def _unignored_keys(folder: Path) -> Iterator[str]:
+    with suppress(InputError):  # there is no git
+        if git.git(folder, "ls-files", "--others", "--exclude-standard", "--", ".env"):
+            yield f"git does not ignore {shown(folder / '.env')}. Add it to .gitignore."
+
+
+def _move_to(folder: Path) -> list[str]:
+    return [] if folder == Path() else [f"cd {shlex.quote(str(folder))}"]
+
+
+def _starter(folder: Path) -> _NewSuite:
+    lines = ["Wrote a suite. Try it, with no key:", f"  {' && '.join([*_move_to(folder), _GATE])}"]
+    return _NewSuite({name: (STARTER / name).read_bytes() for name in FILES}, lines)
+
+
+# A suite for the user's own model, which has no baseline yet.
 
 
 def _require_no_secret(values: Mapping[str, str]) -> None:
-    """The settings file is committed. No message here quotes the value."""
+    """Refuses a value that may be a secret, without quoting it. The settings are committed."""
     for name, value in values.items():
         if "://" in value and public_url(value) != value:
             raise InputError(
@@ -147,9 +241,28 @@ def _to_do(endpoint: Endpoint, unwritten: Mapping[str, str]) -> Iterator[str]:
         yield f"Set {listed(unset)}, in .env or the environment."
 
 
-def plan_suite(folder: Path, flags: Mapping[str, object]) -> OwnSuite:
+def _next_steps(
+    folder: Path, endpoint: Endpoint, model: str, to_do: list[str]
+) -> tuple[list[str], Json]:
+    # The gate can ask an API's old version, so later runs need no repeats. The baseline's are for
+    # a request that has not changed and is asked afresh, as it is in another checkout.
+    run, why = "evalsheet run", ""
+    if endpoint.provider.is_api:
+        run, why = f"{run} --repeat {RUNS}", " (repeats show which cases vary)"
+    first = [*_move_to(folder), run, "evalsheet regress --update"]
+    steps = [
+        *to_do,
+        "\n       ".join([f"Make the first baseline{why}, and commit the suite:", *first]),
+        f"After each change, see whether it broke a case:\n       {_GATE}",
+    ]
+    lines = [f"Wrote a suite for {model}. Next:"]
+    lines += (f"  {number}. {step}" for number, step in enumerate(steps, 1))
+    return lines, {"model": model, "to_do": to_do, "next": first, "gate": _GATE}
+
+
+def _own_suite(typed: Path, flags: Mapping[str, object]) -> _NewSuite:
     """Validates the flags. It writes nothing and calls nothing."""
-    folder, settings = folder.resolve(), merge({}, flags)
+    folder, settings = typed.resolve(), merge({}, flags)
     values = {name: getattr(settings, name).strip() for name in SETTINGS if name in flags}
     with of_suite(folder):
         _require_no_secret(values)
@@ -176,7 +289,4 @@ def plan_suite(folder: Path, flags: Mapping[str, object]) -> OwnSuite:
     }
     files = {name: text.encode() for name, text in texts.items()}
     files |= {name: (STARTER / name).read_bytes() for name in _COPIED}
-    # The gate can ask an API's old version, so later runs need no repeats. The baseline's are for
-    # a request that has not changed and is asked afresh, as it is in another checkout.
-    run = f"evalsheet run --repeat {RUNS}" if provider.is_api else "evalsheet run"
-    return OwnSuite(merge({}, values), files, to_do, [run, "evalsheet regress --update"])
+    return _NewSuite(files, *_next_steps(typed, endpoint, spec.name, to_do), merge({}, values))

@@ -26,7 +26,11 @@ from evalsheet.store.calibrations import calibration_note
 from evalsheet.store.outputs import Kind, Output, discard_go_page, page_in, verdict_file
 from evalsheet.store.results import SUMMARY, outputs_in, parse_summary
 
-# The files of `--markdown` and `--junit`, which never show an earlier verdict than the last.
+_NOT_OUR_RUN = (
+    "These results are not of this program's last evalsheet.run(): that run was partial, or they "
+    "have been replaced since. Run the whole suite again. If tests run side by side, give each "
+    "its own `out` in both calls."
+)
 
 
 class _Form(NamedTuple):
@@ -52,7 +56,10 @@ def _suites_files(folder: Path, keys: Json, out: str) -> list[Path]:
 
 
 class VerdictFiles:
-    """A path that is given as a flag starts from the current folder, and a key from the suite's."""
+    """The files of --markdown and --junit, which never show an earlier verdict than the last.
+
+    A path that is given as a flag starts from the current folder, and a key from the suite's.
+    """
 
     def __init__(self, folder: Path, flags: Mapping[str, object]) -> None:
         self.outputs: list[Output] = []
@@ -111,13 +118,6 @@ class VerdictFiles:
             raise
 
 
-_NOT_OUR_RUN = (
-    "These results are not of this program's last evalsheet.run(): that run was partial, or they "
-    "have been replaced since. Run the whole suite again. If tests run side by side, give each "
-    "its own `out` in both calls."
-)
-
-
 def explain(decision: Decision, last: LastRun) -> None:
     """Adds the gate's notes, and words the figures that go with them."""
     add_notes(decision, last)
@@ -164,7 +164,10 @@ def gate_last_run(
     expected: str = "",
     notes: Sequence[str] = (),
 ) -> Decision:
-    """`steps` is the function of a suite's regress.py. `expected` is a digest of the summary."""
+    """Gates the last run, updates the baseline if asked to, and writes the verdict's files.
+
+    `steps` is the function of a suite's regress.py. `expected` is a digest of the summary.
+    """
     files = VerdictFiles(folder, flags)
     with files.pending("regress"):
         last = open_last_run(folder, flags)

@@ -50,7 +50,7 @@ def _target(last: LastRun) -> str:
 
 
 def _findings(last: LastRun, gate: Gate, results: Results) -> Findings:
-    """Raises InputError wherever `regress` would, except for want of a baseline."""
+    """The gate's decision. Raises InputError where `regress` would, unless it has no baseline."""
     if not (last.reference or (last.folder / BASELINE).exists()):
         return Findings(last.run)
     baseline, samples, unasked = gate.baseline(), None, ""
@@ -81,7 +81,7 @@ def _scores(folder: Path, out: str, run: Run) -> list[Json]:
 
 
 def write_report(folder: Path, given: Mapping[str, object]) -> tuple[Path, Findings]:
-    """Gives the page's path, and what it shows. Where the gate would refuse, the page says why."""
+    """Writes the page, and gives its path and findings. If the gate would refuse, it says why."""
     folder = folder.resolve()
     page = page_in(folder / str(given.get("out", Settings.out)))
     origin = _origin(folder)

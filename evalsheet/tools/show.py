@@ -2,8 +2,10 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from evalsheet.core.files import shown
 from evalsheet.core.records import (
     Attempt,
     Check,
@@ -17,24 +19,95 @@ from evalsheet.core.records import (
     Run,
 )
 from evalsheet.core.snapshots import Entry
-from evalsheet.core.text import dollars, json_line
+from evalsheet.core.text import dollars, nfc, quoted, suggest
 from evalsheet.errors import InputError
 from evalsheet.gate.freshness import fresh_inputs
+from evalsheet.reports.figures import tool_call
 from evalsheet.runs.requests import Exchanges, Requests
+from evalsheet.settings import merge, read_keys
+from evalsheet.store.baseline import read_baseline
 from evalsheet.store.exchanges import stored_reply
-from evalsheet.store.journal import Journal, case_of
-
-# The attempts behind each result, for `show` and the report.
+from evalsheet.store.journal import PARTIAL, Journal, attempt_json, case_of
+from evalsheet.store.results import read_run
 
 _UNKNOWN = Request("(not known: run the suite again to see it)")
+_MARKS = {
+    "pass": "pass ",
+    "fail": "FAIL ",
+    "error": "ERROR",
+    "skip": "not run,",
+    "unscored": "unscored,",
+}
+_SPEAKERS = {
+    "system": "System prompt",
+    "user": "User",
+    "assistant": "Assistant",
+    "tool": "Tool result",
+}
 
 
-def deciding_outcome(result: Result) -> Outcome:
-    return Outcome(Check(result.assertion_type, result.expected), result.status, result.reason)
+@dataclass(frozen=True)
+class ShownCase:
+    """A case's result, the attempts behind it and its line in the baseline."""
+
+    result: Result
+    attempts: Sequence[Attempt]
+    before: Entry | None
+    source: str  # the results folder
+
+    def as_json(self) -> Json:
+        """What `show --json` prints."""
+        before = self.before
+        return asdict(self.result) | {
+            "source": self.source,
+            "attempts": [attempt_json(attempt) for attempt in self.attempts],
+            "baseline": before and {"status": before.status, "answer": before.answer},
+        }
+
+    def lines(self) -> Iterator[str]:
+        """What `show` prints."""
+        result, attempts, before = self.result, self.attempts, self.before
+        repeated = result.runs > 1 and result.status != "unscored"
+        runs = f", {result.passes} of {result.runs} runs" if repeated else ""
+        yield f"{result.id}: {result.status}{runs}   (from {self.source})"
+        if not attempts:
+            yield f"Skipped: {result.reason}"
+        for number, attempt in enumerate(attempts, 1):
+            run = f", run {number}" if len(attempts) > 1 else ""
+            if number > 1 and _facts(attempt) == _facts(attempts[number - 2]):
+                yield f"--- Run {number} is the same."
+                continue
+            if number == 1:
+                yield from _request(attempt.request)
+            elif attempt.request.history != attempts[number - 2].request.history:
+                yield from _request(attempt.request, run)
+            yield from _attempt(attempt, run)
+        if before and before.status != "unscored":
+            yield from _block(f"The baseline's answer ({before.status})", before.answer)
+
+
+def find_case(folder: Path, flags: Mapping[str, object], name: str) -> ShownCase:
+    """The case in the last run that has it, which may be a partial run."""
+    keys, name = read_keys(folder), nfc(name.strip())
+    outs = [merge(keys, flags).out]
+    is_partial_later = Journal(folder, PARTIAL).written_at > Journal(folder, outs[0]).written_at
+    if is_partial_later and "out" not in flags:
+        outs.insert(0, PARTIAL)
+    for out in outs:
+        run = read_run(folder / out)
+        results = {result.id: result for result in run.results}
+        if name in results:
+            attempts = attempts_by_case(folder, keys, out, run, [name])[name]
+            baseline = read_baseline(folder)
+            before = baseline.entries.get(name) if baseline else None
+            return ShownCase(results[name], attempts, before, shown(folder / out))
+    raise InputError(f"The last run has no case {quoted(name)}.{suggest(name, results)}")
 
 
 def _rebuilt(result: Result, request: Request) -> Attempt:
-    outcomes = [deciding_outcome(result)]
+    outcomes = [
+        Outcome(Check(result.assertion_type, result.expected), result.status, result.reason)
+    ]
     reply = stored_reply(result.actual, "complete")
     return Attempt(Job(case_of(result, outcomes, {}), 0), request, reply, outcomes)
 
@@ -42,7 +115,7 @@ def _rebuilt(result: Result, request: Request) -> Attempt:
 def attempts_by_case(
     folder: Path, keys: Json, out: str, run: Run, ids: Collection[str]
 ) -> dict[str, list[Attempt]]:
-    """From the journal; for results made elsewhere, what the tracked files can still tell."""
+    """Each case's attempts: from the journal, or else rebuilt from the tracked files."""
     found: dict[str, list[Attempt]] = {name: [] for name in ids}
     for attempt in Journal(folder, out).attempts_of(run):
         if attempt.job.case.id in found:
@@ -63,21 +136,7 @@ def attempts_by_case(
     return found
 
 
-# What `show` prints: all that is known about one case.
-
-_MARKS = {
-    "pass": "pass ",
-    "fail": "FAIL ",
-    "error": "ERROR",
-    "skip": "not run,",
-    "unscored": "unscored,",
-}
-_SPEAKERS = {
-    "system": "System prompt",
-    "user": "User",
-    "assistant": "Assistant",
-    "tool": "Tool result",
-}
+# The parts of what `show` prints.
 
 
 def _block(title: str, text: str) -> Iterator[str]:
@@ -95,7 +154,7 @@ def _call_facts(reply: Reply) -> str:
 def _turns(turns: Sequence[Message], titles: Mapping[str, str], run: str = "") -> Iterator[str]:
     for turn in turns:
         yield from ("", f"--- {titles[turn.role]}{run}", *filter(None, [turn.text]))
-        yield from (f"Calls {call.name} {json_line(call.arguments)}" for call in turn.tool_calls)
+        yield from (f"Calls {tool_call(call)}" for call in turn.tool_calls)
         yield from (f"Attached: {file.name} ({file.media_type})" for file in turn.files)
 
 
@@ -110,7 +169,7 @@ def _attempt(attempt: Attempt, run: str) -> Iterator[str]:
         yield from _turns(reply.steps, _SPEAKERS, run)
         yield from _block(f"Raw reply{run}{_call_facts(reply)}", reply.raw or reply.text)
         for call in reply.tool_calls or ():
-            yield f"Calls {call.name} {json_line(call.arguments)}"
+            yield f"Calls {tool_call(call)}"
     yield from ("", f"--- Checks{run}")
     for outcome in attempt.outcomes:
         check = outcome.check
@@ -129,28 +188,3 @@ def _facts(attempt: Attempt) -> object:
     reply = attempt.reply
     said = reply and (reply.actual, reply.raw, reply.steps)
     return attempt.request.history, said, attempt.outcomes
-
-
-def case_lines(
-    result: Result, attempts: Sequence[Attempt], before: Entry | None, source: str
-) -> Iterator[str]:
-    runs = (
-        f", {result.passes} of {result.runs} runs"
-        if result.runs > 1 and result.status != "unscored"
-        else ""
-    )
-    yield f"{result.id}: {result.status}{runs}   (from {source})"
-    if not attempts:
-        yield f"Skipped: {result.reason}"
-    for number, attempt in enumerate(attempts, 1):
-        run = f", run {number}" if len(attempts) > 1 else ""
-        if number > 1 and _facts(attempt) == _facts(attempts[number - 2]):
-            yield f"--- Run {number} is the same."
-            continue
-        if number == 1:
-            yield from _request(attempt.request)
-        elif attempt.request.history != attempts[number - 2].request.history:
-            yield from _request(attempt.request, run)
-        yield from _attempt(attempt, run)
-    if before and before.status != "unscored":
-        yield from _block(f"The baseline's answer ({before.status})", before.answer)

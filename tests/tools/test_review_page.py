@@ -3,7 +3,7 @@
 import json
 
 from harness import Folder
-from test_review import HOSTILE, apply, by_id, checked, judge_flags, unscored
+from reviewing import HOSTILE, apply, by_id, checked, judge_flags, unscored
 
 MARKUP = "</script><img src=http://127.0.0.1:9/x onerror=\"document.title='ran'\">"
 

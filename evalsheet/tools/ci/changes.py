@@ -25,8 +25,6 @@ from evalsheet.store.results import read_run
 from evalsheet.usercode import environment
 from evalsheet.usercode.sources import covered_files, imported_names, local_modules
 
-# Which files could change what a suite's own Python does. The code is read, never run.
-
 # Modules that reach no file, process or network, unless through one of the names below.
 _SELF_CONTAINED = {
     *("__future__", "abc", "base64", "bisect", "calendar", "collections", "contextlib", "copy"),
@@ -42,6 +40,11 @@ _REACHES_OUT = re.compile(
 _ABOUT_THE_PROJECT = re.compile(
     r"\.github/.*|(?:README|LICEN[CS]E|CHANGELOG|CONTRIBUTING|CODE_OF_CONDUCT|SECURITY)(?:\.\w+)?"
 )
+SCRIPTS = ("runner.py", "assertions.py", "regress.py")
+_SIGNS_OF_A_SUITE = ("tests.csv", "tests.xlsx", FILE)
+_ALWAYS = (*_SIGNS_OF_A_SUITE, BASELINE, RECORDINGS, *SCRIPTS, ".gitattributes")
+_CI_FILE = re.compile(r"\.github/workflows/.*|\.gitlab-ci\.yml")
+_ACTIONS_VERSION = re.compile(r"(?m)^([ -]*uses: *[\w./-]+)@.*")
 
 
 def _identifiers(tree: ast.Module) -> Iterator[str]:
@@ -55,7 +58,7 @@ def _identifiers(tree: ast.Module) -> Iterator[str]:
 
 
 class Code:
-    """A Python file, with the local modules that it imports."""
+    """A Python file, with the local modules that it imports. The code is read, never run."""
 
     def __init__(self, start: Path, roots: Sequence[Path]) -> None:
         self.files = covered_files(start, roots)
@@ -72,7 +75,7 @@ class Code:
         self._text = b"\n".join(sources).decode(errors="replace")
 
     def may_read(self, name: str) -> bool:
-        """`name` is a file's path in the repository. The file may have been deleted."""
+        """Whether the code could read this path of the repository, which may have been deleted."""
         path = PurePosixPath(name)
         if self.is_self_contained:
             module = path.parent.name if path.stem == "__init__" else path.stem
@@ -84,14 +87,8 @@ class Code:
         return bool(re.search("|".join([_LISTS_FILES, *map(re.escape, clues)]), self._text))
 
 
-SCRIPTS = ("runner.py", "assertions.py", "regress.py")
-_ALWAYS = ("tests.csv", "tests.xlsx", FILE, BASELINE, RECORDINGS, *SCRIPTS, ".gitattributes")
-_CI_FILE = re.compile(r"\.github/workflows/.*|\.gitlab-ci\.yml")
-_ACTIONS_VERSION = re.compile(r"(?m)^([ -]*uses: *[\w./-]+)@.*")
-
-
 def _named_files(inputs: Inputs, keys: Json, specs: Sequence[Spec]) -> Iterator[str]:
-    """Any setting or eval_ cell is taken for a path, so that no new kind of file is missed."""
+    """The files that the suite names. Any setting or eval_ cell counts, so that none is missed."""
     yield from (*_ALWAYS, *inputs.grader.registry.schemas)
     yield from (f"prompts/judge_{name}.txt" for name in inputs.judge.prompts)
     yield inputs.settings.prompt or DEFAULT_PROMPT
@@ -108,7 +105,7 @@ def _real(path: Path) -> Path:
 
 
 def _changes_evalsheet(root: Path, commit: str, name: str) -> bool:
-    """A copy of evalsheet in the repository, or a job that runs it. An action's version is not."""
+    """Whether this changes a copy of evalsheet, or a job that runs it beyond actions' versions."""
     if not _CI_FILE.fullmatch(name):
         return any(re.match(r"evalsheet(?:$|-\d)", part) for part in name.split("/"))
     now = read_text(root / name) if (root / name).is_file() else ""
@@ -165,19 +162,23 @@ def _why(folder: Path, ref: str) -> str:
 
 
 def why_run(folder: Path, ref: str) -> str:
-    """Blank if the suite would be run and gated exactly as it is at `ref`."""
+    """Why the suite has to run, or blank if it would be run and gated exactly as at `ref`."""
     try:
         return _why(folder.resolve(), ref)
     except InputError:  # the run or the gate will say what is wrong
         return f"it cannot be compared with {ref}"
 
 
+def is_suite(folder: Path) -> bool:
+    """Whether the folder has a sheet or an evalsheet.toml."""
+    return any(os.path.exists(folder / name) for name in _SIGNS_OF_A_SUITE)
+
+
 def moved_to(folder: Path, ref: str) -> Path | None:
     """Where the suite that was in `folder` at `ref` is now, if it has left."""
-    folder, marks = folder.resolve(), ("tests.csv", "tests.xlsx", FILE)
-    if any((folder / name).exists() for name in marks):
+    if is_suite(folder := folder.resolve()):
         return None
     root = git.top(next(path for path in (folder, *folder.parents) if path.is_dir()))
     renames = git.renames(root, git.resolve_commit(root, ref))
-    found = (renames.get(folder / name) for name in marks)
-    return next((path.parent for path in found if path and path.name in marks), None)
+    found = (renames.get(folder / name) for name in _SIGNS_OF_A_SUITE)
+    return next((path.parent for path in found if path and path.name in _SIGNS_OF_A_SUITE), None)

@@ -24,12 +24,13 @@ from evalsheet.settings import FILE, Settings
 from evalsheet.store.baseline import FILE as BASELINE
 from evalsheet.tools.ci.changes import SCRIPTS
 
-# What a suite calls, and which of it a hosted runner cannot reach, judged by spelling alone.
-
 _PRIVATE_DOMAINS = (".localhost", ".local", ".internal", ".lan", ".corp", ".home.arpa")
+_FORMS = "git+https://HOST/OWNER/evalsheet@COMMIT, or the URL or path of a wheel"
+_URL = re.compile(r"(?:git\+(?:https?|ssh|git|file)|https?|file)://\S+")
 
 
 def is_private(url: str) -> bool:
+    """Whether the URL's host is local or on a private network, judged by its spelling alone."""
     try:
         host = urlsplit(url if "://" in url else f"//{url}").hostname or ""
     except ValueError:
@@ -41,6 +42,8 @@ def is_private(url: str) -> bool:
 
 
 class Role(NamedTuple):
+    """The model, the judge or the embedder, and how it is reached."""
+
     name: str
     spec: Spec
     base_url: str
@@ -57,6 +60,7 @@ def roles(s: Settings) -> list[Role]:
 
 
 def unreachable(settings: Settings) -> Iterator[str]:
+    """A warning for each of the suite's servers that a hosted runner cannot reach."""
     urls = {"cluster": settings.cluster}
     for role, (provider, target), base_url, _ in roles(settings):
         if provider.kind == "service":
@@ -71,20 +75,19 @@ def unreachable(settings: Settings) -> Iterator[str]:
             )
 
 
-# Where a CI job should install evalsheet from. Never the bare name: this project is on no package
+# Where a CI job installs evalsheet from. Never by its bare name: this project is on no package
 # index, so that would run a stranger's code.
-
-_FORMS = "git+https://HOST/OWNER/evalsheet@COMMIT, or the URL or path of a wheel"
-_URL = re.compile(r"(?:git\+(?:https?|ssh|git|file)|https?|file)://\S+")
 
 
 class Source(NamedTuple):
+    """Where a job gets evalsheet, with a warning if that may not work."""
+
     requirement: str  # as pip takes it at the repository's root; empty if there is none to give
     warning: str = ""
 
 
 def _without_secrets(url: str) -> str:
-    """A user name may be a token, and so may a query. Over SSH the name is only an account."""
+    """The URL less its query and login, which may be tokens. An SSH account name stays."""
     scheme, host, path, _, fragment = urlsplit(url)
     login, _, server = host.rpartition("@")
     account = f"{login.partition(':')[0]}@" if login and scheme.endswith("ssh") else ""
@@ -112,7 +115,7 @@ def _in_repository(path: Path, root: Path) -> str:
 
 
 def named_source(text: str, root: Path) -> Source:
-    """From --install-from. The messages do not repeat a URL, which may hold a secret."""
+    """The source that --install-from names. No error repeats a URL, which may hold a secret."""
     text = re.sub(r"^evalsheet\s*@\s*", "", text.strip())
     with suppress(ValueError):
         if _URL.fullmatch(text):
@@ -142,6 +145,7 @@ def _origin() -> Json:
 
 
 def installed_source(root: Path) -> Source:
+    """The source that this copy of evalsheet was installed from."""
     origin = _origin()
     url = urlsplit(origin.get("url", ""))
     public, extras = _without_secrets(url.geturl()), []
@@ -164,7 +168,7 @@ def installed_source(root: Path) -> Source:
     return _of_url(public + (f"#{'&'.join(extras)}" if extras else ""))
 
 
-# The GitHub Actions workflow for a suite, and the CODEOWNERS lines that guard its gate.
+# The workflow's text.
 
 
 class _Template(Template):
@@ -173,11 +177,23 @@ class _Template(Template):
 
 @dataclass(frozen=True)
 class Workflow:
+    """A workflow file that is yet to be written, and what to tell the user about it."""
+
     path: Path
     text: str
     codeowners: list[str]
     advice: list[str]
     warnings: list[str]
+
+    def lines(self) -> Iterator[str]:
+        """What `init` prints once it has written the workflow."""
+        yield f"Wrote {shown(self.path)}. Commit it, and make its gate job a required check."
+        yield from self.advice
+        yield (
+            "So that no pull request approves its own change to the gate, add to "
+            ".github/CODEOWNERS:"
+        )
+        yield from (f"  {line}" for line in self.codeowners)
 
 
 def _yaml(text: str) -> str:
@@ -187,7 +203,7 @@ def _yaml(text: str) -> str:
 
 
 def _name(suite: Path) -> str:
-    """One for each suite of a repository. Where the slug loses letters, a digest tells apart."""
+    """The workflow's name, from the suite's path. A slug that loses letters gets a digest."""
     path = suite.as_posix()
     slug = re.sub(r"[^A-Za-z0-9_]+", "-", path).strip("-")
     mark = "" if path in (".", slug) else digest(path)[:6]
@@ -233,7 +249,7 @@ def _servers() -> list[str]:
 
 
 def provider_variables() -> list[str]:
-    """Those that a workflow may set for a provider, whether or not the repository has them."""
+    """The environment variables that a workflow may set for a provider."""
     return [*_servers(), *(name for each in PROVIDERS.values() for name in each.key_envs)]
 
 
@@ -267,7 +283,7 @@ def _codeowners(folder: Path, root: Path, settings: Settings, workflow: Path) ->
 
 
 def plan_workflow(folder: Path, settings: Settings, install_from: str | None) -> Workflow:
-    """Writes nothing, so that a refusal leaves the folder as it was."""
+    """The suite's workflow. It writes nothing, so that a refusal leaves the folder as it was."""
     folder = folder.resolve()
     repository = next((p for p in (folder, *folder.parents) if (p / ".git").exists()), None)
     root = repository or folder

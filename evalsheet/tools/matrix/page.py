@@ -12,7 +12,7 @@ _FREE_X, _LOW_X, _HIGH_X = 4, 14, 96  # percent of the plot's width
 
 
 def _cost_axis(costs: Sequence[float]) -> tuple[Callable[[float], float], list[float]]:
-    """Logarithmic, since prices differ a hundredfold. Free has a place of its own on the left."""
+    """The place of a cost, and the ticks. It is logarithmic, with free apart on the left."""
     powers = [math.log10(cost) for cost in costs if cost] or [0.0]
     low = math.floor(min(powers))
     high = max(low + 1, math.ceil(max(powers)))
@@ -55,7 +55,7 @@ def _plot(entrants: Sequence[Entrant]) -> Json | None:
 
 
 def _cases(entrants: Sequence[Entrant]) -> dict[str, list[Json]]:
-    """By heading, with the disagreements first, and among them the most evenly split."""
+    """The cases by heading, with the disagreements first, and among them the most evenly split."""
     groups: dict[str, list[Json]] = {
         "They disagree": [],
         "None passes": [],
@@ -73,6 +73,7 @@ def _cases(entrants: Sequence[Entrant]) -> dict[str, list[Json]]:
 
 
 def matrix_page(origin: Origin, entrants: Sequence[Entrant]) -> str:
+    """The page: the ranking, a plot of score against cost, and the cases."""
     return render(
         "matrix.jinja",
         ("base", "overview", "matrix"),

@@ -3,18 +3,28 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
+from evalsheet.core.files import shown
 from evalsheet.core.records import Json, Run, graded
-from evalsheet.core.stats import SIGNIFICANT, Counts, paired_difference, sign_test
+from evalsheet.core.stats import (
+    SIGNIFICANT,
+    Counts,
+    paired_difference,
+    two_sided_sign_test,
+)
 from evalsheet.core.text import clip, count, dollars, listed
-from evalsheet.reports.figures import chance, interval, percent
+from evalsheet.models.spend import added_up
+from evalsheet.reports.figures import chance, interval, percent, spend_line
+from evalsheet.reports.terminal import error_lines
 
-# Ranks the runs of a matrix: the best, what is beaten, and what the suite cannot tell apart.
+TITLES = ("Combination", "Score", "95% interval", "Cost/1,000", "p95", "Against the best")
+UNBEATEN = "Nothing here beats it on both score and cost."
 
 
 class Gap(NamedTuple):
-    """From the best run, in points, case by case."""
+    """A run's difference from the best run, case by case: in points, and in wins and losses."""
 
     points: float
     low: float
@@ -24,16 +34,19 @@ class Gap(NamedTuple):
 
     @property
     def p_value(self) -> float:
-        """Two-sided, since the best was chosen by these same results."""
-        return min(1.0, 2 * sign_test(min(self.wins, self.losses), self.wins + self.losses))
+        """The sign test's, two-sided since the best was chosen by these same results."""
+        return two_sided_sign_test(self.wins, self.losses)
 
     @property
     def is_clear(self) -> bool:
+        """Whether the run is worse than the best beyond chance."""
         return self.high < 0 and self.losses > self.wins and self.p_value <= SIGNIFICANT
 
 
 @dataclass
 class Entrant:
+    """One combination's run, and its place in the ranking."""
+
     name: str
     prompt: str
     model: str
@@ -45,7 +58,7 @@ class Entrant:
 
     @property
     def score(self) -> float | None:
-        """An error is not a failure, so a run that has one gets no score to be ranked by."""
+        """The score to rank by. None if the run has an error, since that is not a failure."""
         return None if self.run.summary["errors"] else self.run.summary["score"]
 
     @property
@@ -55,13 +68,40 @@ class Entrant:
 
     @property
     def cost(self) -> float | None:
-        """In USD for 1,000 cases, each asked once."""
+        """The list cost in USD of 1,000 cases, each asked once. None if it is unknown."""
         total: float | None = self.run.spend["list_cost"]
         if total is None or self.run.summary["errors"]:
             return None
         asked = sum(result.status != "skip" for result in self.run.results)
         repeats: int = self.run.summary["settings"].get("repeat", 1)
         return round(1000 * total / asked / repeats, 8)
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """A finished matrix: its runs, best first, and its page."""
+
+    entrants: Sequence[Entrant]
+    page: Path
+
+    def _spend(self) -> Json:
+        return added_up([each.run.spend for each in self.entrants])
+
+    def errors(self) -> Iterator[str]:
+        """The causes of the errors, under the name of each run that has any."""
+        for each in self.entrants:
+            if each.run.summary["errors"]:
+                yield from (f"{each.name}:", *error_lines(each.run.results), "")
+
+    def lines(self) -> Iterator[str]:
+        """What `matrix` prints."""
+        yield from (*self.errors(), *_table_lines(self.entrants), *conclusions(self.entrants))
+        yield from (f"This run: {spend_line(self._spend())}.", f"Wrote {shown(self.page)}.")
+
+    def as_json(self) -> Json:
+        """What `matrix --json` prints."""
+        runs, notes = [*map(_entrant_json, self.entrants)], [*conclusions(self.entrants)]
+        return {"runs": runs, "notes": notes, "page": shown(self.page), **self._spend()}
 
 
 def _gap(best: Run, other: Run) -> Gap:
@@ -76,7 +116,7 @@ def _gap(best: Run, other: Run) -> Gap:
 
 
 def _is_unbeaten(one: Entrant, scored: Sequence[Entrant]) -> bool | None:
-    """Beaten is another that is as good on both score and cost, and better on one."""
+    """Whether no other is as good on both score and cost, and better on one."""
     rivals = [e for e in scored if e is not one and (e.score or 0) >= (one.score or 0)]
     if one.cost is None:
         return None if rivals else True
@@ -101,13 +141,8 @@ def ranked(entrants: Sequence[Entrant]) -> list[Entrant]:
     return order
 
 
-# What `matrix` prints: one table, and what may be concluded from it.
-
-TITLES = ("Combination", "Score", "95% interval", "Cost/1,000", "p95", "Against the best")
-UNBEATEN = "Nothing here beats it on both score and cost."
-
-
 def cells(entrant: Entrant) -> tuple[str, ...]:
+    """The entrant's row of the table, under TITLES."""
     summary, p95 = entrant.run.summary, entrant.run.spend["p95_seconds"]
     against = "best" if entrant.is_best else ""
     if gap := entrant.gap:
@@ -147,6 +182,7 @@ def _on_differences(entrants: Sequence[Entrant]) -> Iterator[str]:
 
 
 def conclusions(entrants: Sequence[Entrant]) -> Iterator[str]:
+    """What may be concluded from the ranking, and what may not, a sentence each."""
     for each in entrants:
         if each.critical:
             failed = listed(each.critical)
@@ -174,7 +210,7 @@ def conclusions(entrants: Sequence[Entrant]) -> Iterator[str]:
         yield f"The judge of all was {judges[0]}. Its cost is not in the table."
 
 
-def table_lines(entrants: Sequence[Entrant]) -> Iterator[str]:
+def _table_lines(entrants: Sequence[Entrant]) -> Iterator[str]:
     rows = [TITLES, *((clip(name, 70), *rest) for name, *rest in map(cells, entrants))]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     marks = [" ", *("*" if each.is_unbeaten else " " for each in entrants)]
@@ -188,7 +224,7 @@ def table_lines(entrants: Sequence[Entrant]) -> Iterator[str]:
         yield from ("", f"* {UNBEATEN}")
 
 
-def entrant_json(entrant: Entrant) -> Json:
+def _entrant_json(entrant: Entrant) -> Json:
     summary, spend, gap = entrant.run.summary, entrant.run.spend, entrant.gap
     points = gap.points if gap else 0.0 if entrant.is_best else None
     return {

@@ -9,11 +9,16 @@ from evalsheet.core import git
 from evalsheet.core.files import shown
 from evalsheet.errors import InputError, NoVerdict
 
-# Three-way merges of values and of orders, whatever file they are from.
-
 T = TypeVar("T")
 U = TypeVar("U")
 K = TypeVar("K", bound=Hashable)
+# The ref that marks each operation, and its command. A rebase may also set CHERRY_PICK_HEAD.
+_OPERATIONS = {
+    "MERGE_HEAD": "merge",
+    "REVERT_HEAD": "revert",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REBASE_HEAD": "rebase",
+}
 
 
 class Three(NamedTuple, Generic[T]):
@@ -24,10 +29,12 @@ class Three(NamedTuple, Generic[T]):
     theirs: T
 
     def map(self, function: Callable[[T], U]) -> "Three[U]":
+        """The function's result for each of the three."""
         return Three(function(self.base), function(self.ours), function(self.theirs))
 
     @property
     def clashes(self) -> bool:
+        """Whether both sides changed it, and differently."""
         return self.ours != self.theirs and self.base not in (self.ours, self.theirs)
 
     @property
@@ -63,18 +70,9 @@ def merged_order(keys: Three[list[K]]) -> list[K]:
     return order + waiting
 
 
-# The merge, rebase or cherry-pick that git has stopped in, and each side's files.
-
-# The ref that marks each operation, and its command. A rebase may also set CHERRY_PICK_HEAD.
-_OPERATIONS = {
-    "MERGE_HEAD": "merge",
-    "REVERT_HEAD": "revert",
-    "CHERRY_PICK_HEAD": "cherry-pick",
-    "REBASE_HEAD": "rebase",
-}
-
-
 class Conflict:
+    """The merge, rebase, revert or cherry-pick that git has stopped in."""
+
     def __init__(self, folder: Path) -> None:
         self.root = git.top(folder)
         listing = git.git(self.root, "ls-files", "--unmerged", "-z")
@@ -105,7 +103,7 @@ class Conflict:
         return Path(os.path.relpath(path, self.root)).as_posix()
 
     def versions(self, path: Path) -> Three[bytes | None]:
-        """As a checkout would write them, line ends included. None where there is no such file."""
+        """The file on each side, as a checkout would write it. None where a side lacks it."""
         name = self._name(path)
         if stages := self._stages.get(path):
             blobs = Three(1, 2, 3).map(stages.get)
@@ -118,11 +116,12 @@ class Conflict:
         return Three(before, before, path.read_bytes() if path.is_file() else None)
 
     def merges_as_text(self, path: Path) -> bool:
-        """If not, git leaves our side in place, with no markers."""
+        """Whether git merges the file by lines. If not, it leaves our side, with no markers."""
         driver = self._line("check-attr", "merge", "--", self._name(path)).rpartition(" ")[2]
         return driver in ("unspecified", "set", "text")
 
     def mark_settled(self, path: Path) -> None:
+        """Stages the file."""
         if git.git(self.root, "--literal-pathspecs", "add", "-f", "--", self._name(path)) is None:
             raise NoVerdict(f"git cannot stage {shown(path)}. See what `git add` says about it.")
         self.unmerged.pop(path, None)

@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from evalsheet.core import hints
 from evalsheet.core.files import shown, state_folder, write_bytes
 from evalsheet.core.records import Case, Json
 from evalsheet.core.text import lf
@@ -25,6 +26,8 @@ from evalsheet.usercode import environment
 
 @dataclass
 class Resolution:
+    """What was settled, and what is left for a person."""
+
     operation: str  # the git command that is waiting, if one is
     settled: list[Path] = field(default_factory=list)
     cells: list[Clash] = field(default_factory=list)
@@ -32,6 +35,37 @@ class Resolution:
     steps: list[str] = field(default_factory=list)  # what a person must do before resolve can go on
     unmerged: list[Path] = field(default_factory=list)  # in the whole repository
     stale: bool = False
+
+    def _next(self) -> tuple[str, str]:
+        """The words that lead up to the next command, and the command."""
+        if self.steps:
+            return "Then:", hints.command("resolve")
+        if self.stale:
+            return "The results are stale. Make them again, and commit them:", hints.command("run")
+        if not self.settled:
+            return "This suite has no conflict to settle.", ""
+        return "Next:", f"git {self.operation} --continue" if self.operation else "git commit"
+
+    def as_json(self) -> Json:
+        """What `resolve --json` prints."""
+        return {
+            "settled": [*map(shown, self.settled)],
+            "unmerged": [*map(shown, self.unmerged)],
+            "cells": [cell._asdict() for cell in self.cells],
+            "notes": [*self.notes, *self.steps],
+            "stale": self.stale,
+            "next": self._next()[1],
+        }
+
+    def lines(self) -> Iterator[str]:
+        """What `resolve` prints."""
+        if self.settled:
+            yield f"Settled and staged: {', '.join(map(shown, self.settled))}."
+        yield from (*self.notes, *(f"BOTH CHANGED  {cell}" for cell in self.cells), *self.steps)
+        if self.unmerged and not self.steps:
+            names = ", ".join(map(shown, self.unmerged))
+            yield f"Still in conflict, for you to settle first: {names}."
+        yield " ".join(self._next()).strip()
 
 
 def _lines(content: bytes | None, encoding: str) -> list[str]:
@@ -58,7 +92,7 @@ class _Resolver:
         self.found.settled.append(path)
 
     def _to_merge(self, path: Path, encoding: str = "utf-8") -> Three[bytes | None] | None:
-        """None if a person has settled it. Raises InputError rather than write over their edits."""
+        """The file's versions, or None if a person has settled it. Their edits are never lost."""
         versions = self._conflict.versions(path)
         if versions.ours is None or versions.theirs is None or not path.is_file():
             raise InputError("one side deleted or moved it")
@@ -132,6 +166,7 @@ class _Resolver:
         return (self._folder / out / SUMMARY).exists()
 
     def settle(self) -> None:
+        """Settles the sheet and the recordings, and then the baseline and the results."""
         folder, settings, found = self._folder, self._settings, self.found
         sheet = find_sheet(folder, settings.tests).resolve()
         with self._or_by_hand(sheet):
@@ -150,7 +185,7 @@ class _Resolver:
 
 
 def resolve(folder: Path) -> Resolution:
-    """Makes no calls. It can be run again after a person has done their part."""
+    """Settles the suite's conflicts, with no calls. It can be run again after a person's edits."""
     if not (folder := folder.resolve()).is_dir():
         raise InputError(f"There is no folder {folder}. Name the suite's folder with --suite DIR.")
     conflict = Conflict(folder)

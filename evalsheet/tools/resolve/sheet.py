@@ -50,7 +50,7 @@ class _Row(NamedTuple):
 
 
 def codec_of(content: bytes, encoding: str) -> str:
-    """One that leaves a byte order mark in the text, so that writing it back changes nothing."""
+    """The file's codec, chosen to keep a byte order mark so that writing back changes nothing."""
     marked = (codec for mark, codec in _BYTE_ORDERS.items() if content.startswith(mark))
     return next(marked, "utf-8" if codecs.lookup(encoding).name == "utf-8-sig" else encoding)
 
@@ -89,6 +89,8 @@ def _cells(rows: Three[dict[K, str] | None]) -> Iterator[tuple[K, Three[str | No
 
 
 class _Sheet:
+    """One version of the sheet, with its rows by key."""
+
     def __init__(self, content: bytes | None, path: Path, encoding: str) -> None:
         self.rows: dict[Key, _Row] = {}
         self.columns: list[Key] = []
@@ -119,6 +121,8 @@ class _Sheet:
 
 
 class _Merge:
+    """Three versions of a sheet, merged by row and column."""
+
     def __init__(self, sheets: Three[_Sheet]) -> None:
         self._sheets, self._ours = sheets, sheets.ours
         self._ending = self._ours.rows[_HEADER].ending or "\n"
@@ -174,6 +178,7 @@ class _Merge:
         return (separator + " " * spaced).join(fields) + ending
 
     def content(self) -> bytes:
+        """The merged file."""
         lines = [self._ours.bom]
         for key, sides in self._rows.items():
             ours, *theirs = ("" if cells is None else self._line(key, cells) for cells in sides)
@@ -192,7 +197,7 @@ class _Merge:
 def merge_sheet(
     versions: Three[bytes | None], path: Path, encoding: str
 ) -> tuple[bytes, list[Clash]]:
-    """In our side's separator, encoding and line ends. A row with a clash is between markers."""
+    """The merged sheet, in our side's format, and its clashes. A row with one is in markers."""
     merge = _Merge(versions.map(lambda content: _Sheet(content, path, encoding)))
     return merge.content(), merge.clashes
 

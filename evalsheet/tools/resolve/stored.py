@@ -27,9 +27,13 @@ from evalsheet.store.revision import Revision
 from evalsheet.tools.resolve.conflict import Conflict, Three, merged_order
 from evalsheet.usercode import environment
 
-# Merges baseline.json by id. It works on the stored lines, so that format 1 stays format 1.
-
 _OF_THE_MODEL = ("model", "served", "replayed", "version", "servers")  # one run's, so not split
+_FILES = (RESULTS, CHECKS, SUMMARY)
+_OF_THE_SHEET = ("tests", "reply column")
+_OF_THE_SETUP = ("model", "replayed", "judge", "judge_replayed", "settings", "test_columns")
+
+
+# The baseline is merged as its stored lines, so that format 1 stays format 1.
 
 
 def _acceptances(lists: Three[list[Json]]) -> list[Json]:
@@ -137,7 +141,7 @@ def _under_one_id(sides: Three[Mapping[str, Json]], sheet: Mapping[str, Case]) -
 
 
 def merge_baseline(texts: Three[str], cases: Sequence[Case], notes: list[str]) -> str:
-    """`cases` are the merged sheet's. They decide between two lines for one id."""
+    """Merges baseline.json by id. `cases`, of the merged sheet, decide between two lines."""
     for text in filter(None, texts):
         parse_baseline(text)
     files: Three[Json] = texts.map(lambda text: json.loads(text or "{}"))
@@ -153,11 +157,8 @@ def merge_baseline(texts: Three[str], cases: Sequence[Case], notes: list[str]) -
     return merged
 
 
-# Merges recordings by request.
-
-
 def _by_request(text: str, name: str) -> dict[tuple[str, str, int, str], str]:
-    """A request's repeats stay together, since they are samples of one model."""
+    """The lines of each request. Its repeats stay together, as they are samples of one model."""
     found: dict[tuple[str, str, int, str], str] = {}
     for key, line in sorted(parse_recordings(text, name).items()):
         found[key[:-1]] = found.get(key[:-1], "") + json_line(line) + "\n"
@@ -165,6 +166,7 @@ def _by_request(text: str, name: str) -> dict[tuple[str, str, int, str], str]:
 
 
 def merge_recordings(texts: Three[str], name: str, notes: list[str]) -> str:
+    """Merges recordings by request. Where both sides changed one, it keeps ours."""
     sides = texts.map(lambda text: _by_request(text, name))
     requests = sorted({*sides.ours, *sides.theirs})
     replies = [Three(*(side.get(request, "") for side in sides)) for request in requests]
@@ -173,11 +175,7 @@ def merge_recordings(texts: Three[str], name: str, notes: list[str]) -> str:
     return "".join((each.ours or each.theirs) if each.clashes else each.merged for each in replies)
 
 
-# Merges results by id. They stay fresh only if each row was made by the suite as it now is.
-
-FILES = (RESULTS, CHECKS, SUMMARY)
-_OF_THE_SHEET = ("tests", "reply column")
-_OF_THE_SETUP = ("model", "replayed", "judge", "judge_replayed", "settings", "test_columns")
+# Merged results stay fresh only if each row was made by the suite as it now is.
 
 
 class _Row(NamedTuple):
@@ -268,14 +266,14 @@ def _rows_by_id(sides: Three[dict[str, _Row]]) -> list[_Row]:
 
 
 def merge_results(conflict: Conflict, folder: Path, keys: Json) -> list[Path]:
-    """Gives the files that it wrote."""
+    """Merges the results by id, and gives the files that it wrote."""
     settings = merge(keys, {})
-    paths = [(folder / settings.out / name).resolve() for name in FILES]
-    stored = {name: conflict.versions(path) for name, path in zip(FILES, paths, strict=True)}
+    paths = [(folder / settings.out / name).resolve() for name in _FILES]
+    stored = {name: conflict.versions(path) for name, path in zip(_FILES, paths, strict=True)}
     # With no conflict git may still have joined two summaries, into one of a run that never was.
     if not (stored[SUMMARY].clashes or any(path in conflict.unmerged for path in paths)):
         return []
-    files = Three(0, 1, 2).map(lambda side: {name: stored[name][side] for name in FILES})
+    files = Three(0, 1, 2).map(lambda side: {name: stored[name][side] for name in _FILES})
     runs = files.map(lambda side: _parse(side, verify=False))
     if not (either := runs.ours or runs.theirs):
         raise InputError("neither side's results can be read")

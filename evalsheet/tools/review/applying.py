@@ -23,26 +23,75 @@ from evalsheet.tools.calibrate.labels import FILE as LABELS
 from evalsheet.tools.calibrate.labels import with_labels
 from evalsheet.tools.review.changes import Changes, Planner
 from evalsheet.tools.review.marks import Mark
-
-# Turns marks into the new bytes of the sheet and of labels.csv, and only then writes them.
+from evalsheet.usercode import environment
 
 _OF_THE_LAST_RUN = ("tests", "encoding", "prompt", "system", "tools", "extract")
 
 
 @dataclass(frozen=True)
 class Update:
+    """What a review changes, with the new content of each file."""
+
     changes: Changes
     sheet: str  # its name, for messages
     files: Mapping[Path, bytes]
     new_labels: Sequence[str]  # the ids whose labels the file did not have yet
+    dry_run: bool
 
-    def write(self) -> None:
-        for path, content in self.files.items():
-            write_bytes(path, content)
+    def as_json(self) -> Json:
+        """What `review --apply --json` prints."""
+        changes = self.changes
+        return {
+            "edited": [edit.case.id for edit in changes.edits],
+            "added": [row["id"] for row in changes.added],
+            "labelled": list(dict.fromkeys(self.new_labels)),
+            "refused": changes.refused,
+            "unchanged": changes.unchanged,
+            "already_applied": changes.done,
+            "notes": changes.notes,
+            "dry_run": self.dry_run,
+        }
+
+    def lines(self) -> Iterator[str]:
+        """What `review --apply` prints."""
+        changes = self.changes
+        for edit in changes.edits:
+            place = f"{clip(edit.case.id)} (row {edit.case.row})"
+            yield f"EDIT     {place}: {_stated(edit.old)} becomes {_stated(edit.new)}"
+        for row in changes.added:
+            check = Check(row["assertion_type"], row["expected"])
+            yield f"NEW      {clip(row['id'])}: {quoted(row['input'], 60)}, {_stated(check)}"
+        if self.new_labels:
+            yield f"LABEL    {listed(list(dict.fromkeys(self.new_labels)), 50)}"
+        yield from (
+            f"NOTE     {clip(name)}: {clip(note, 500)}" for name, note in changes.notes.items()
+        )
+        for word, reasons in (("AS IT IS", changes.unchanged), ("REFUSED", changes.refused)):
+            for why in dict.fromkeys(reasons.values()):
+                names = [name for name, reason in reasons.items() if reason == why]
+                yield f"{word:8} {listed(names, 50)}: {why}."
+        if changes.done:
+            yield f"Already applied: {listed(changes.done)}."
+        if not self.files:
+            yield "Nothing to change."
+            return
+        if self.dry_run:
+            yield "A dry run: nothing was written."
+            return
+        if cases := len(changes.edits) + len(changes.added):
+            yield f"Wrote {count(cases, 'case')} to {self.sheet}. Next: {hints.command('run')}"
+        if self.new_labels:
+            labels = count(len(self.new_labels), "label")
+            calibrate = hints.command("calibrate", LABELS)
+            yield f"Wrote {labels} to {LABELS}. To test the judge: {calibrate}"
+
+
+def _stated(check: Check) -> str:
+    return f"{check.kind} {quoted(check.expected, 60)}" if check.expected else check.kind
 
 
 def _load(folder: Path, values: Mapping[str, object]) -> Inputs:
-    """Like a column of replies, a review needs no prompt."""
+    """The suite's inputs, loaded as for a column of replies, since a review needs no prompt."""
     problems = Problems()
     inputs = load_inputs(folder, replace(merge({}, values), model="column:none"), problems)
     problems.raise_if_any()
@@ -129,10 +178,26 @@ def _new_sheet(inputs: Inputs, changes: Changes, values: Mapping[str, object]) -
     return content
 
 
-def plan_update(
-    folder: Path, flags: Mapping[str, object], marks: Sequence[Mark], *, as_seen: bool
+def apply_review(
+    folder: Path,
+    flags: Mapping[str, object],
+    marks: Sequence[Mark],
+    *,
+    as_seen: bool,
+    dry_run: bool,
 ) -> Update:
-    """Call it inside the suite's environment. The results may be stale, as after an --apply."""
+    """Writes the marks into the sheet and the labels. The last run's results may be stale."""
+    with environment.of_suite(folder):
+        update = _plan(folder, flags, marks, as_seen, dry_run)
+    if not dry_run:
+        for path, content in update.files.items():
+            write_bytes(path, content)
+    return update
+
+
+def _plan(
+    folder: Path, flags: Mapping[str, object], marks: Sequence[Mark], as_seen: bool, dry_run: bool
+) -> Update:
     keys, run = read_keys(folder), None
     with suppress(InputError):
         run = read_run(folder / merge(keys, flags).out)
@@ -150,52 +215,4 @@ def plan_update(
         files |= {folder / LABELS: content} if new_labels else {}
     if changes.edits or changes.added:
         files[inputs.sheet] = _new_sheet(inputs, changes, values)
-    return Update(changes, inputs.table.name, files, new_labels)
-
-
-# What `review --apply` prints.
-
-
-def _stated(check: Check) -> str:
-    return f"{check.kind} {quoted(check.expected, 60)}" if check.expected else check.kind
-
-
-def update_json(update: Update) -> Json:
-    changes = update.changes
-    return {
-        "edited": [edit.case.id for edit in changes.edits],
-        "added": [row["id"] for row in changes.added],
-        "labelled": list(dict.fromkeys(update.new_labels)),
-        "refused": changes.refused,
-        "unchanged": changes.unchanged,
-        "already_applied": changes.done,
-        "notes": changes.notes,
-    }
-
-
-def update_lines(update: Update, *, written: bool) -> Iterator[str]:
-    changes = update.changes
-    for edit in changes.edits:
-        place = f"{clip(edit.case.id)} (row {edit.case.row})"
-        yield f"EDIT     {place}: {_stated(edit.old)} becomes {_stated(edit.new)}"
-    for row in changes.added:
-        check = Check(row["assertion_type"], row["expected"])
-        yield f"NEW      {clip(row['id'])}: {quoted(row['input'], 60)}, {_stated(check)}"
-    if update.new_labels:
-        yield f"LABEL    {listed(list(dict.fromkeys(update.new_labels)), 50)}"
-    yield from (f"NOTE     {clip(name)}: {clip(note, 500)}" for name, note in changes.notes.items())
-    for word, reasons in (("AS IT IS", changes.unchanged), ("REFUSED", changes.refused)):
-        for why in dict.fromkeys(reasons.values()):
-            names = [name for name, reason in reasons.items() if reason == why]
-            yield f"{word:8} {listed(names, 50)}: {why}."
-    if changes.done:
-        yield f"Already applied: {listed(changes.done)}."
-    if not update.files:
-        yield "Nothing to change."
-    elif not written:
-        yield "A dry run: nothing was written."
-    if written and (cases := len(changes.edits) + len(changes.added)):
-        yield f"Wrote {count(cases, 'case')} to {update.sheet}. Next: {hints.command('run')}"
-    if written and update.new_labels:
-        labels = count(len(update.new_labels), "label")
-        yield f"Wrote {labels} to {LABELS}. To test the judge: {hints.command('calibrate', LABELS)}"
+    return Update(changes, inputs.table.name, files, new_labels, dry_run)

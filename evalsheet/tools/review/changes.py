@@ -25,6 +25,8 @@ class Refused(Exception):
 
 @dataclass(frozen=True)
 class Edit:
+    """One of a case's checks, and the check that replaces it."""
+
     case: Case
     suffix: str  # of the columns that hold the check
     old: Check
@@ -33,6 +35,8 @@ class Edit:
 
 @dataclass
 class Changes:
+    """What all the marks do."""
+
     edits: list[Edit] = field(default_factory=list)
     added: list[dict[str, str]] = field(default_factory=list)  # the cells of each new case
     labels: list[tuple[str, Question, str]] = field(default_factory=list)
@@ -55,7 +59,10 @@ def _shows(cell: str, text: str) -> bool:
 
 @dataclass
 class Planner:
-    """With `as_seen`, a verdict stands for the reply in the file, if the results hold another."""
+    """Works out the changes.
+
+    With `as_seen`, a verdict stands for the reply in the file, if the results hold another.
+    """
 
     inputs: Inputs
     results: Mapping[str, Result]
@@ -68,7 +75,7 @@ class Planner:
         self._changes = Changes()
 
     def plan(self, marks: Sequence[Mark]) -> Changes:
-        """Raises InputError with every mark that is not valid."""
+        """The changes that the marks ask for. Raises InputError with every invalid mark."""
         problems, changes = Problems(), self._changes
         for mark in marks:
             name = mark.id or f"review-{digest(mark.input.strip())[:6]}"

@@ -7,23 +7,37 @@ from pathlib import Path
 from typing import Literal, NamedTuple, cast
 
 from evalsheet.checks.wording import described
+from evalsheet.core.files import shown
 from evalsheet.core.records import REVIEW, Attempt, Case, Json, Result, Run
 from evalsheet.core.snapshots import request_cells
 from evalsheet.core.text import as_name, digest, lf, nfc, quoted, suggest
 from evalsheet.errors import InputError
+from evalsheet.gate.freshness import fresh_inputs
+from evalsheet.runs.inputs import Inputs, files_of
+from evalsheet.runs.requests import input_for_judge
+from evalsheet.settings import merge, read_keys
 from evalsheet.sheet.apostrophe import FALSE_WORDS, NEEDS_PROTECTION, TRUE_WORDS
 from evalsheet.sheet.cases import is_reserved
 from evalsheet.sheet.table import Row, Table, read_table
 from evalsheet.sheet.writing import write_sheet
-
-# Which cases are for review, and how a mark is tied to the case and reply that it is about.
+from evalsheet.store.results import outputs_in, read_run
+from evalsheet.tools.show import attempts_by_case
 
 Kind = Literal["unscored", "judged", "failed"]
 _FINGERPRINT = re.compile(r"v1-(unscored|judged|failed)-(\d{1,5})-([0-9a-f]{10})-([0-9a-f]{10})")
+FILE = "review.csv"
+FILLED_IN = ("verdict", "assertion_type", "expected", "note")
+COLUMNS = ("id", "input", "actual", *FILLED_IN, "checked_now", "fingerprint")
+LONGEST_REPLY = 30_000  # a cell of Excel holds 32,767 characters
+_VERDICTS = {
+    **dict.fromkeys(("right", "correct", "pass", "yes", "y", "ok", "good", *TRUE_WORDS), "right"),
+    **dict.fromkeys(("wrong", "incorrect", "fail", "no", "n", "bad", *FALSE_WORDS), "wrong"),
+    "": "",
+}
 
 
 def of_case(case: Case) -> str:
-    """Of what it asks and demands. Its id, notes, category and points may change freely."""
+    """A fingerprint of what the case asks and demands, not of its id, notes, category or points."""
     cells = {
         column: text
         for column, text in case.cells.items()
@@ -34,6 +48,7 @@ def of_case(case: Case) -> str:
 
 
 def of_reply(reply: str) -> str:
+    """A fingerprint of a reply, whatever its line ends and outer spaces."""
     return digest(nfc(lf(reply)).strip())[:10]
 
 
@@ -50,47 +65,38 @@ class Seen(NamedTuple):
 
 
 def parse_seen(text: str) -> Seen | None:
+    """Reads a `fingerprint` cell. None if it is blank or damaged."""
     if match := _FINGERPRINT.fullmatch(text):
         return Seen(cast(Kind, match[1]), int(match[2]), match[3], match[4])
     return None
 
 
 def seen_in(case: Case, result: Result) -> Seen:
+    """What a reviewer is shown of this result."""
     kind: Kind = "judged" if result.judge_score is not None else "failed"
     stated = [(check.kind, check.expected) for check in case.own_checks]
-    shown = (result.assertion_type, result.expected)
-    check = stated.index(shown) if shown in stated else 0
+    deciding = (result.assertion_type, result.expected)
+    check = stated.index(deciding) if deciding in stated else 0
     kind = "unscored" if result.status == "unscored" else kind
     return Seen(kind, check, of_case(case), of_reply(result.actual))
 
 
 class Item(NamedTuple):
+    """A case that is for review."""
+
     case: Case
     result: Result
     seen: Seen
 
 
 def items_of(run: Run, cases: Sequence[Case]) -> Iterator[Item]:
-    """In the sheet's order, which gives away nothing of the judge's scores."""
+    """The unscored, failed and judged cases, in the sheet's order so as to hide the scores."""
     results = {result.id: result for result in run.results}
     for case in cases:
         result = results[case.id]
         judged = result.status == "pass" and result.judge_score is not None
         if judged or result.status in ("unscored", "fail"):
             yield Item(case, result, seen_in(case, result))
-
-
-# review.csv: written for a person to fill in, and read back as their marks.
-
-FILE = "review.csv"
-FILLED_IN = ("verdict", "assertion_type", "expected", "note")
-COLUMNS = ("id", "input", "actual", *FILLED_IN, "checked_now", "fingerprint")
-LONGEST_REPLY = 30_000  # a cell of Excel holds 32,767 characters
-_VERDICTS = {
-    **dict.fromkeys(("right", "correct", "pass", "yes", "y", "ok", "good", *TRUE_WORDS), "right"),
-    **dict.fromkeys(("wrong", "incorrect", "fail", "no", "n", "bad", *FALSE_WORDS), "wrong"),
-    "": "",
-}
 
 
 @dataclass(frozen=True)
@@ -109,21 +115,53 @@ class Mark:
     seen: Seen | None  # None for a row that they added
 
 
-def write_review(
-    path: Path, items: Sequence[Item], exchanges: Mapping[str, str], separator: str
-) -> None:
-    """`exchanges` has, by id, all that led up to a reply which answers more than its input."""
+def export_review(folder: Path, flags: Mapping[str, object], path: Path, *, force: bool) -> int:
+    """Writes the last run's cases that are for review to `path`, and gives their number."""
+    keys = read_keys(folder)
+    settings = merge(keys, flags)
+    run = read_run(folder / settings.out)
+    inputs = fresh_inputs(folder, keys, settings.out, run)
+    _require_free(path, inputs, settings.out, force=force)
+    items = list(items_of(run, inputs.cases))
+    attempts = attempts_by_case(folder, keys, settings.out, run, {item.case.id for item in items})
+    header, rows = [*COLUMNS], [*map(_row, items)]
+    if any(exchanges := [_exchange(item, attempts[item.case.id]) for item in items]):
+        header.append("exchange")
+        rows = [[*row, text[-LONGEST_REPLY:]] for row, text in zip(rows, exchanges, strict=True)]
+    write_sheet(path, [header, *rows], settings.results_separator)
+    return len(items)
 
-    def row(item: Item) -> list[str]:
-        case, result, seen = item
-        checks = "\n".join(
-            map(described, case.own_checks if seen.kind == "unscored" else case.checks)
+
+def _require_free(path: Path, inputs: Inputs, out: str, *, force: bool) -> None:
+    kept = [
+        *files_of(inputs.folder, vars(inputs.settings)),
+        *(output.path for output in outputs_in(inputs.folder / out)),
+        *(Path(file.path) for case in inputs.cases for file in case.files),
+    ]
+    if path.resolve() in map(Path.resolve, kept) or path.suffix.lower() not in (".csv", ".tsv"):
+        raise InputError(f"-o: {shown(path)} cannot be the review. Name a new .csv file.")
+    if path.exists() and not force:
+        raise InputError(
+            f"{shown(path)} exists, and may hold someone's marks. Name another file with -o, or "
+            "add --force to replace it."
         )
-        shown = [case.id, case.input, result.actual[:LONGEST_REPLY]]
-        exchange = [exchanges.get(case.id, "")[-LONGEST_REPLY:]] if exchanges else []
-        return [*shown, *[""] * len(FILLED_IN), checks, str(seen), *exchange]
 
-    write_sheet(path, [[*COLUMNS, *["exchange"] * bool(exchanges)], *map(row, items)], separator)
+
+def _row(item: Item) -> list[str]:
+    case, result, seen = item
+    checks = "\n".join(map(described, case.own_checks if seen.kind == "unscored" else case.checks))
+    blanks = [""] * len(FILLED_IN)
+    return [case.id, case.input, result.actual[:LONGEST_REPLY], *blanks, checks, str(seen)]
+
+
+def _exchange(item: Item, attempts: Sequence[Attempt]) -> str:
+    """All that led up to the reply, if that is more than the case's input."""
+    for made in reversed(attempts):
+        if made.reply and made.reply.actual == item.result.actual:
+            said = input_for_judge(item.case, made.request, made.reply)
+            if said != item.case.input:
+                return said
+    return ""
 
 
 def _is_filled_in(row: Row) -> bool:
@@ -191,20 +229,17 @@ def read_marks(path: Path, encoding: str) -> list[Mark]:
     return marks
 
 
-# What the page needs to take a review, and to write it as review.csv.
-
-
 def _item(item: Item, attempts: Sequence[Attempt]) -> Json:
     case, result, seen = item
     replies = [attempt.reply and attempt.reply.actual for attempt in attempts]
-    shown = replies.index(result.actual) if result.actual in replies else 0
-    asked = [judging.rubric for judging in attempts[shown].judgings] if attempts else []
+    position = replies.index(result.actual) if result.actual in replies else 0
+    asked = [judging.rubric for judging in attempts[position].judgings] if attempts else []
     stated = {check.expected for check in case.checks}
     parts = {
         "checks": [] if seen.kind == "unscored" else [*map(described, case.checks)],
         "field": case.own_checks[seen.check].field,
         "evidence": [text for text in asked if text not in stated],
-        "attempt": shown,
+        "attempt": position,
     }
     given = {name: part for name, part in parts.items() if part}
     return {"id": case.id, "kind": seen.kind, "fingerprint": str(seen), **given}
@@ -213,7 +248,10 @@ def _item(item: Item, attempts: Sequence[Attempt]) -> Json:
 def review_json(
     suite: str, items: Sequence[Item], attempts: Mapping[str, Sequence[Attempt]], separator: str
 ) -> Json:
-    """`key` names the marks in the browser's storage, which all local files may share."""
+    """What the report page needs to take a review, and to save it as review.csv.
+
+    `key` names the marks in the browser's storage, which all local files may share.
+    """
     return {
         "key": "evalsheet-review-1-" + digest([suite, [[i.case.id, *i.seen] for i in items]]),
         "items": [_item(item, attempts.get(item.case.id, ())) for item in items],
