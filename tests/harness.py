@@ -20,7 +20,8 @@ ROOT = Path(__file__).resolve().parent.parent
 KEY = "sk-made-up-for-tests-0123456789"
 HEADER = "id,input,expected,assertion_type,category,fake_reply"
 _INHERITED_BUT_UNWANTED = re.compile(
-    r"^(CI|OPENAI_|ANTHROPIC_|GEMINI_|GOOGLE_|OLLAMA_|GIT_|AZURE_|AWS_|CLOUD)|_PROXY$"
+    r"^(CI|OPENAI_|ANTHROPIC_|GEMINI_|GOOGLE_|OLLAMA_|GIT_|AZURE_|AWS_|CLOUD|ASSISTANT_|LAB_)"
+    r"|_(PROXY|API_KEY)$"
 )
 # Elsewhere there is no fork, or system libraries do not survive one.
 ALL_COLD = bool(os.environ.get("EVALSHEET_TEST_COLD")) or sys.platform != "linux"
@@ -28,9 +29,10 @@ _READ_AT_START_UP = re.compile(
     r"^(PYTHON(?!PATH$)|LC_|LANG|TZ$|HOME$|TMPDIR$|OPENAI_API_[TV])|_LOG$"
 )
 _SLOW_LIBRARIES = {  # by the words that show a need for them
-    "anthropic": "anthropic|bedrock|vertex|foundry",
+    "anthropic": "anthropic|bedrock|vertex",
     "openai": "openai|azure",
     "pandas": "calibrate",
+    "pytest": "pytest",
 }
 _TIMEOUT = 300
 _libraries_by_file = defaultdict(set)  # of tests: a later command may use one and not name it
@@ -156,7 +158,7 @@ class Folder:
 
     A traceback fails the test whatever the exit code, unless `crashes=True` demands one.
     A command or a `program` is forked from a warm server, unless the test sets `suite.cold`.
-    `python` and `start` always start a new interpreter.
+    `start` always starts a new interpreter, and so does `python` unless it `may_fork`.
     """
 
     cold = ALL_COLD

@@ -1,4 +1,4 @@
-"""Runs `python -m evalsheet` or `python -c` as a fork of a server that has done the imports.
+"""Runs `python -m` or `python -c` as a fork of a server that has done the imports.
 
 Importing is most of what a short command costs. The fork is still a process of its own, with its
 own folder, environment, pipes and exit code. `run` is the client, and this file as a program is
@@ -9,7 +9,6 @@ import atexit
 import gc
 import json
 import os
-import pkgutil
 import runpy
 import signal
 import socket
@@ -26,13 +25,15 @@ LIBRARIES = """
     dotenv genai_prices.data jsonschema pypdf rich.console rich.progress rich.text urllib3
     encodings.idna encodings.latin_1 encodings.utf_8_sig
 """
-# These take seconds to import, so a command asks for the ones that it may use. Each is listed with
+# These are slow to import, so a command asks for the ones that it may use. Each is listed with
 # what it imports only at its first call.
 SLOW_LIBRARIES = {
     "anthropic": "anthropic.resources httpcore httpcore2",
     "openai": "openai.resources.responses httpcore httpcore2",
     "pandas": "",
+    "pytest": "",
 }
+NOT_PRELOADED = {"__main__", "_starter", "pytest_plugin"}  # pytest must import a plug-in itself
 LONGEST_MESSAGE = 1 << 20
 exit_codes = []
 
@@ -93,10 +94,12 @@ def preload(names):
 def our_modules():
     """Each of the package's modules, under the slow library that it is named after, or ""."""
     by_library = {library: [] for library in ("", *SLOW_LIBRARIES)}
-    for module in pkgutil.walk_packages(import_module("evalsheet").__path__, "evalsheet."):
-        last = module.name.rpartition(".")[2]
-        if last != "__main__":
-            by_library[last if last in SLOW_LIBRARIES else ""].append(module.name)
+    package = Path(import_module("evalsheet").__file__).parent
+    for file in sorted(package.rglob("*.py")):
+        parts = file.relative_to(package.parent).with_suffix("").parts
+        if NOT_PRELOADED.isdisjoint(parts):
+            name = ".".join(parts).removesuffix(".__init__")
+            by_library[file.stem if file.stem in SLOW_LIBRARIES else ""].append(name)
     return by_library
 
 

@@ -33,7 +33,7 @@ class Project(Folder):
     def pytest(self, *arguments, code=0):
         plugin = ("-p", "evalsheet.pytest_plugin", "--junitxml=junit.xml")
         alone = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-        return self.python("-m", "pytest", *plugin, *arguments, code=code, env=alone)
+        return self.python("-m", "pytest", *plugin, *arguments, code=code, env=alone, may_fork=True)
 
     def outcomes(self):
         kinds = {"pytest.xfail": "xfailed"}
@@ -127,6 +127,7 @@ def test_under_xdist_each_suite_runs_once_and_an_error_is_exit_3(project):
 
 
 def test_under_xdist_a_block_that_stops_the_session_is_still_exit_1(project):
+    project.cold = True  # so that the plug-in is also seen to import all that it needs
     project.suite(".").edit("app.py", '"two": "yes"', '"two": "oops"')
     out = project.pytest("-p", "xdist.plugin", "-n", 1, "-xv", "--evalsheet=.", code=1).out
     assert "] PASSED .::case[one]" in out and "BROKE  two" in out

@@ -17,6 +17,7 @@ from evalsheet.gate.control import compare
 YES, NO = "yes", "no"
 NAMES = ("a", "b", "c", "d", *(f"more{n}" for n in range(8)))
 AGAINST = ("--against", "main")
+ONE_PROCESS = 'model = "python:app.py:answer"\nconfirm = true\nworkers = 1\n'
 WORDS = ("broke", "worse", "unreliable", "flaky", "drift", "gaps", "renamed", "removed", "edited")
 
 
@@ -274,9 +275,11 @@ def answer(q):
 )
 def test_old_code_that_reads_a_changed_file_excuses_nothing(tmp_path, spelling, change, is_shared):
     suite = Folder(tmp_path)
-    suite.env = {"TEXTS": spelling.format(tmp_path), "HOME": str(tmp_path)}
+    suite.env = {"TEXTS": spelling.format(tmp_path)}
+    if "~" in spelling:  # another HOME needs a new interpreter for each command
+        suite.env["HOME"] = str(tmp_path)
     suite.write("prompts/v1.txt", "{input}")
-    suite.write("evalsheet.toml", 'model = "python:app.py:answer"\nconfirm = true\n')
+    suite.write("evalsheet.toml", ONE_PROCESS)
     suite.write("app.py", READS_A_FOLDER)
     for name in "abc":
         suite.write(f"texts/{name}.txt", name)
@@ -293,7 +296,7 @@ def test_old_code_that_reads_a_changed_file_excuses_nothing(tmp_path, spelling, 
 def test_a_change_to_a_tracked_env_file_is_not_drift(tmp_path):
     suite = Folder(tmp_path)
     suite.write("prompts/v1.txt", "{input}")
-    suite.write("evalsheet.toml", 'model = "python:app.py:answer"\nconfirm = true\n')
+    suite.write("evalsheet.toml", ONE_PROCESS)
     suite.write("app.py", "import os\ndef answer(q): return str(q in os.environ['KNOWN'])\n")
     suite.write(".env", "KNOWN=abc\n")
     suite.sheet(*(f"{name},{name},True,exact_match,x," for name in "abc"))

@@ -1,11 +1,13 @@
 """The gate on cost and latency."""
 
 import json
+import shutil
 import subprocess
 import time
 
 import pytest
-from loopback import Raw, marked, success
+from harness import Folder
+from loopback import Raw, Server, marked, success
 
 PRICES = """
 prices."chat:m" = {input = 1, output = 1}
@@ -16,15 +18,32 @@ prices."chat:free" = {input = 0, output = 0}
 ROWS = [f"c{i},[[{i}]],{i},exact_match" for i in range(4)]
 
 
-@pytest.fixture
-def accepted(suite, server):
+def by_the_character(seen):
     """A token a character, so a longer prompt costs more."""
-    server.answer = lambda seen: Raw(success(seen.path, marked(seen), len(seen.prompt), 95))
-    suite.sheet(*ROWS)
-    settings(suite, server)
-    suite.accept()
-    suite.commit()
-    return suite
+    return Raw(success(seen.path, marked(seen), len(seen.prompt), 95))
+
+
+@pytest.fixture(scope="module")
+def server():
+    with Server() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory, server):
+    folder, server.answer = Folder(tmp_path_factory.mktemp("expense")), by_the_character
+    folder.write("prompts/v1.txt", "{input}\n")
+    folder.sheet(*ROWS)
+    settings(folder, server)
+    folder.accept()
+    folder.commit()
+    return folder
+
+
+@pytest.fixture
+def accepted(original, server, tmp_path):
+    server.answer = by_the_character
+    return Folder(shutil.copytree(original.path, tmp_path / "suite"))
 
 
 def settings(suite, server, more="", model="chat:m"):

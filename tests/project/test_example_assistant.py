@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import has_crashed
+from harness import Folder
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "knowledge_assistant"
 ENVIRONMENT = {
@@ -19,6 +19,8 @@ ENVIRONMENT = {
     for name, value in os.environ.items()
     if not name.startswith(("ASSISTANT_", "LAB_")) and not name.endswith("_API_KEY")
 }
+# The lab starts a pytest, which needs no plug-in, and libraries whose idle threads would spin.
+LEAN = dict.fromkeys(("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "OMP_NUM_THREADS"), "1")
 PARTS = {
     "1-client": (15, ["client", "wire", "recordings"]),
     "2-replies": (15, ["replies"]),
@@ -65,9 +67,8 @@ def example(tmp_path):
 def copy(tmp_path):
     """A copy to damage. Like its author, its remaining tests do not notice the damage."""
     copy = duplicate(tmp_path / "copy")
-    for tests in (copy / "tests").iterdir():
-        if tests.name not in ("conftest.py", "test_assistant_client.py"):
-            tests.unlink()
+    shutil.rmtree(copy / "tests")
+    Folder(copy).write("tests/test_sum.py", "def test_sum():\n    assert sum([1, 1]) == 2\n")
     return copy
 
 
@@ -79,16 +80,10 @@ def edit(copy, module, old, new):
 
 
 def evalsheet(command, suite, *flags, target=""):
-    finished = subprocess.run(
-        [sys.executable, "-m", "evalsheet", command, "--suite", suite, "--json", *flags],
-        env=ENVIRONMENT | {"LAB_TARGET": str(target)},
-        capture_output=True,
-        encoding="utf-8",
-        check=False,
-    )
-    printed = finished.stdout + finished.stderr
-    assert finished.returncode in (0, 1) and not has_crashed(printed), printed
-    return finished.returncode, json.loads(finished.stdout)
+    env = LEAN | {"LAB_TARGET": str(target)}
+    done = Folder(suite.parents[1])(command, "--suite", suite, "--json", *flags, code=None, env=env)
+    assert done.code in (0, 1), done.text
+    return done.code, done.json
 
 
 def rows(results):

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ from harness import KEY, ROOT, Folder, environment, has_crashed, require
 from loopback import Server
 
 import evalsheet
+from evalsheet.settings import merge
+from evalsheet.tools.ci.workflow import unreachable
 
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
 URL = "https://example.com/team/evalsheet"
@@ -414,7 +417,6 @@ def test_the_weekly_job_catches_a_model_that_drifted(branch, server, tmp_path):
         ('model = "openai:m"', False),
     ],
 )
-def test_init_warns_of_a_model_that_a_hosted_runner_cannot_reach(suite, keys, warned):
-    suite.sheet(*ROWS)
-    suite.write("evalsheet.toml", keys)
-    assert ("cannot reach" in suite(*INIT, "--install-from", PINNED).err) == warned
+def test_a_model_that_a_hosted_runner_cannot_reach_gets_a_warning(keys, warned):
+    warnings = unreachable(merge(tomllib.loads(keys), {}))
+    assert ("cannot reach" in " ".join(warnings)) == warned

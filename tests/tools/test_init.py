@@ -82,6 +82,7 @@ def test_an_application_is_gated_with_no_old_version_to_ask(tmp_path, server, ki
     suite, first, gate = follow(Folder(tmp_path), "--model", spec)
     if kind == "function":
         assert "call your application here" in suite("run", "--workers", 1, code=3).text
+        suite.edit("evalsheet.toml", "allow_new", "workers = 2\nallow_new")  # each is a process
         suite.write(
             "app.py",
             "import json, urllib.request as web\n"
