@@ -7,7 +7,7 @@ With --embedder, so is `similar`.
 import argparse
 
 from evalsheet.cli import flags, terminal
-from evalsheet.cli.calibrate import JUDGE_FLAGS, finish
+from evalsheet.cli.calibrate import finish
 from evalsheet.tools.audit.auditing import audit
 
 
@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declares the command's flags."""
     parser.usage = "%(prog)s [options]"
     flags.add_common(parser)
-    groups = (flags.SUITE, {"Results": ("out",)}, *JUDGE_FLAGS, flags.EMBEDDER)
+    groups = (flags.SUITE, {"Results": ("out",)}, *flags.JUDGE_ALONE, flags.EMBEDDER)
     flags.add_settings(parser, *groups, first=("judge", "budget"))
 
 

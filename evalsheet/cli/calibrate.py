@@ -12,8 +12,6 @@ from evalsheet.errors import InputError
 from evalsheet.tools.calibrate.asking import Report
 from evalsheet.tools.calibrate.calibrating import calibrate, sample
 
-JUDGE_FLAGS = (flags.JUDGE, {"The judge": ("base_url", "api_key_env")}, flags.CALLS)
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declares the command's flags."""
@@ -36,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     flags.add_common(parser)
     files = {"Files": ("encoding", "out", "results_separator")}
-    flags.add_settings(parser, *JUDGE_FLAGS, files, first=("judge", "budget"))
+    flags.add_settings(parser, *flags.JUDGE_ALONE, files, first=("judge", "budget"))
 
 
 def execute(arguments: argparse.Namespace) -> int:

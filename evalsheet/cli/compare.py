@@ -19,8 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--pairwise", action="store_true", help="ask the judge which answer is better"
     )
     flags.add_common(parser)
-    judge = flags.JUDGE, {"The judge": ("base_url", "api_key_env")}, flags.CALLS
-    flags.add_settings(parser, {"Results": ("out",)}, *judge, first=("judge", "budget"))
+    flags.add_settings(parser, {"Results": ("out",)}, *flags.JUDGE_ALONE, first=("judge", "budget"))
 
 
 def execute(arguments: argparse.Namespace) -> int:

@@ -11,6 +11,8 @@ from evalsheet.settings import OPTIONS, Groups, Settings, flag
 SUITE, MODEL = settings.OF_THE_SUITE, settings.OF_THE_MODEL
 JUDGE, EMBEDDER = ({title: names} for title, names in settings.OF_THE_GRADERS.items())
 CALLS = {"Speed and spend": settings.OF_CALLS}
+# For a command that asks a judge and no model, and so may give it the model's server and key.
+JUDGE_ALONE = (JUDGE, {"The judge": ("base_url", "api_key_env")}, CALLS)
 
 
 def add_common(parser: argparse.ArgumentParser, folder: Path = Path()) -> None:

@@ -138,5 +138,7 @@ def discard_go_page(out: Path) -> None:
 
 def _is_same(one: Path, other: Path) -> bool:
     with suppress(OSError, ValueError):
-        return one.resolve() == other.resolve() or one.samefile(other)
+        if os.path.exists(one) or os.path.exists(other):
+            return one.samefile(other)
+        return os.path.realpath(one) == os.path.realpath(other)
     return False

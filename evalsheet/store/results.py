@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 from typing import cast, get_args
 
 from evalsheet.core import hints, limits
@@ -35,11 +36,11 @@ def write_run(out: Path, run: Run, separator: str) -> None:
     run.summary["fingerprints"]["results"] = digest(results)
     run.summary["fingerprints"]["checks"] = digest(checks)
     summary = json.dumps(run.summary, indent=2, ensure_ascii=False) + "\n"
-    texts = summary, "\ufeff" + checks, "\ufeff" + results
+    texts = [summary], ["\ufeff", checks], ["\ufeff", results]  # Excel needs the BOM
     with ExitStack() as drafts:
         for output, text in zip(outputs_in(out), texts, strict=True):
             file = drafts.enter_context(output.writing())
-            file.write(text)
+            file.writelines(text)
             file.flush()  # if the disk is full, learn it before any file is replaced
 
 
@@ -80,9 +81,10 @@ def _decimal(value: float, separator: str) -> str:
 
 
 def _as_csv(rows: Iterable[Sequence[object]], separator: str) -> str:
-    text = io.StringIO()
-    csv.writer(text, delimiter=separator, lineterminator="\n").writerows(rows)
-    return text.getvalue()
+    lines: list[str] = []  # a StringIO would take four bytes a character
+    file = SimpleNamespace(write=lines.append)
+    csv.writer(file, delimiter=separator, lineterminator="\n").writerows(rows)
+    return "".join(lines)
 
 
 # Reading

@@ -20,7 +20,7 @@ from evalsheet.core.records import Json
 from evalsheet.core.text import digest, json_line, listed
 from evalsheet.errors import InputError
 from evalsheet.models.providers import PROVIDERS, RECORDINGS, Provider, Spec, parse_spec, public_url
-from evalsheet.settings import FILE, Settings
+from evalsheet.settings import FILE, ROLES, Settings
 from evalsheet.store.baseline import FILE as BASELINE
 from evalsheet.tools.ci.changes import SCRIPTS
 
@@ -52,11 +52,8 @@ class Role(NamedTuple):
 
 def roles(s: Settings) -> list[Role]:
     """The model, and then the judge and the embedder, whose spec is blank if none is named."""
-    return [
-        Role("model", parse_spec(s.model), s.base_url, s.api_key_env),
-        Role("judge", parse_spec(s.judge), s.judge_base_url, s.judge_api_key_env),
-        Role("embedder", parse_spec(s.embedder), s.embedder_base_url, s.embedder_api_key_env),
-    ]
+    named = {role: s.named(role) for role in ROLES}
+    return [Role(role, parse_spec(spec), url, key) for role, (spec, url, key) in named.items()]
 
 
 def unreachable(settings: Settings) -> Iterator[str]:

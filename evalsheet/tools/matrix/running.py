@@ -18,8 +18,8 @@ from evalsheet.models.endpoint import judge_endpoint
 from evalsheet.models.providers import Provider, parse_spec
 from evalsheet.models.spend import added_up
 from evalsheet.reports.html import Origin
+from evalsheet.runs.estimate import estimate
 from evalsheet.runs.inputs import DEFAULT_PROMPT
-from evalsheet.runs.look_ahead import estimate
 from evalsheet.runs.setup import Setup, in_turn, validated
 from evalsheet.runs.suite import Suite, starter_run
 from evalsheet.settings import FILE, Settings, flag, merge, read_keys
