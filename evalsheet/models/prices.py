@@ -5,6 +5,7 @@ import logging
 import math
 import os
 import re
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import astuple, dataclass, replace
 from datetime import UTC, datetime
@@ -45,6 +46,11 @@ _BILLED_APART = re.compile(
 _SEARCHES = re.compile(r"-search-|:online$")  # such a model's searches are in no published price
 _WRITES = re.compile(r'"(cache_control|prompt_cache_options)": ?\{')
 _LONG_LIFETIME = re.compile(r'"ttl": ?"\d+h"')
+_PUBLISHED_AS = {
+    **{name: f"{name}_mtok" for name in ("input", "output", "cache_read", "cache_write")},
+    "cache_write_long": "cache_write_1h_mtok",
+    "request": "requests_kcount",  # for a thousand
+}
 _CACHE_RATES = ("cache_read", "cache_write", "cache_write_long")
 
 
@@ -149,23 +155,28 @@ def _published(endpoint: Endpoint) -> Table | None:
                 return model.get_prices(now, variant.when)
         return None if tier else model.get_prices(now)
 
-    def table(tier: Tier, size: int) -> Rates | None:
-        def rate(name: str, otherwise: float = 0.0) -> float:
-            if (price := getattr(prices, name, None)) is None:
-                return otherwise
-            passed = [step.price for step in getattr(price, "tiers", ()) if size > step.start]
-            return float(passed[-1] if passed else getattr(price, "base", price))
-
+    @lru_cache
+    def steps_at(tier: Tier, minute: int) -> dict[str, list[tuple[int, float]]] | None:
+        """For each rate, its value above each size of prompt. It may follow the time of day."""
         if (prices := prices_at(tier)) is None:
             return None
-        plain = rate("input_mtok")
+        found = {name: getattr(prices, theirs, None) for name, theirs in _PUBLISHED_AS.items()}
         return {
-            "input": plain,
-            "output": rate("output_mtok"),
-            "cache_read": rate("cache_read_mtok", plain),
-            "cache_write": rate("cache_write_mtok", plain),
-            "request": rate("requests_kcount") / 1000,
-        } | ({"cache_write_long": long} if (long := rate("cache_write_1h_mtok")) else {})
+            name: [(-1, float(getattr(price, "base", price)))]
+            + [(step.start, float(step.price)) for step in getattr(price, "tiers", ())]
+            for name, price in found.items()
+            if price is not None
+        }
+
+    def table(tier: Tier, size: int) -> Rates | None:
+        if (steps := steps_at(tier, int(time.time() // 60))) is None:
+            return None
+        rates = {name: rate for name in steps for start, rate in steps[name] if size > start}
+        plain, fee = rates.get("input", 0.0), rates.get("request", 0) / 1000
+        if not rates.get("cache_write_long"):
+            rates.pop("cache_write_long", None)
+        unless_given = {"input": plain, "output": 0.0, "cache_read": plain, "cache_write": plain}
+        return unless_given | rates | {"request": fee}
 
     return table if found.total_price else None
 
