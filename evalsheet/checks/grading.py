@@ -178,7 +178,7 @@ class Grader:
                 verdict = self._verdict(case, check, reply, models)
         except Ungradable as lack:
             is_metric = traits_of(self.registry, check).metric
-            verdict = Verdict(False, str(lack), 0.0 if is_metric else None)
+            verdict = Verdict(False, str(lack) or "it cannot be graded", 0.0 if is_metric else None)
         except NoVerdict as error:
             return Outcome(check, "error", str(error))
         except KeyboardInterrupt:

@@ -59,7 +59,9 @@ class Context:
 class Traits:
     """How a check reads `expected` and the reply, so that other code need not test its name."""
 
-    # How `expected` relates to the reply. Blank if only the check itself knows.
+    # What `expected` is: the whole reply, a part found anywhere in it, items split by |, a regex,
+    # and so on. It words the failures, and guides `not_` and the audit. If none fits exactly,
+    # leave it blank and give a reason in the Verdict.
     compares: Literal[
         "", "whole", "part", "items", "pattern", "number", "date", "json", "schema", "rubric"
     ] = ""

@@ -24,6 +24,8 @@ from evalsheet.core.records import (
 from evalsheet.core.stats import Counts, weighted_score
 from evalsheet.core.text import digest
 
+PLUG_IN = "plug-in:"  # before its check's name, among the parts of the grading
+
 
 @dataclass(frozen=True, slots=True)
 class Test:
@@ -241,15 +243,16 @@ def rules_in(grading: Mapping[str, str]) -> frozenset[str]:
 
 
 def changed_grading(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
-    """The parts of the grading that both sides have, and that differ.
+    """The parts of the grading that changed. One that is gone is blank once that is accepted.
 
-    A judge or schema file that only one side uses comes with a new or edited test instead.
-
-    A rule may be added or renamed. One that is gone has a blank fingerprint once that is accepted.
+    A judge or schema file that only one side uses comes with a new or edited test instead, and a
+    rule may be added or renamed. A plug-in must stay, or another check has taken its name.
     """
     kept = {"", *rules_in(new)}
-    return [
-        part
-        for part, then in old.items()
-        if (then not in kept if part.startswith(PART) else new.get(part, then) != then)
-    ]
+
+    def has_changed(part: str, then: str) -> bool:
+        if part.startswith(PART):
+            return then not in kept
+        return new.get(part, "" if part.startswith(PLUG_IN) else then) != then
+
+    return [part for part, then in old.items() if has_changed(part, then)]

@@ -3,21 +3,23 @@
 Baselines and summaries hold these values, so how they are made is part of those formats.
 """
 
+import inspect
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from evalsheet.checks.judge import RUBRIC, JudgePrompt
 from evalsheet.checks.loading import kind_of
 from evalsheet.core.files import read_text
 from evalsheet.core.records import Case, Fingerprints, Json
-from evalsheet.core.snapshots import request_cells
+from evalsheet.core.snapshots import PLUG_IN, request_cells
 from evalsheet.core.text import digest, digest_of_items, parse_json
 from evalsheet.models.adapters.function import locate
 from evalsheet.models.providers import parse_spec, public_url
 from evalsheet.runs.inputs import DEFAULT_PROMPT, Inputs
 from evalsheet.settings import JUDGE, OPTIONS, Settings
 from evalsheet.sheet.cases import is_reserved
-from evalsheet.usercode.sources import code_fingerprint
+from evalsheet.usercode.sources import code_fingerprint, source_fingerprint
 
 _PATHS = ("tests", "prompt", "system", "tools", "schema")
 _SAME_AS_DEFAULT = (("prompt", DEFAULT_PROMPT), ("tests", "tests.csv"))
@@ -76,13 +78,20 @@ def grading(inputs: Inputs, judge_name: str | None) -> dict[str, str]:
             parts["judge_code"] = _function_code(folder, target)
     schemas = inputs.grader.registry.schemas
     parts |= {name: digest(parse_json(schemas[name])) for name in sorted(schemas)}
-    registry = inputs.grader.registry
-    if plug_ins := {name: d.package for name, d in registry.checks.items() if d.package}:
+    return parts | of_plug_ins(inputs) | inputs.rules.grading
+
+
+def of_plug_ins(inputs: Inputs) -> dict[str, str]:
+    """The version of each plug-in that the suite uses, and its file, which may be edited."""
+    registry, parts = inputs.grader.registry, {}
+    if plug_ins := {name: each for name, each in registry.checks.items() if each.package}:
         kinds = {check.kind for case in inputs.cases if not case.skip for check in case.checks}
-        used = plug_ins.keys() & {kind_of(registry, kind).name for kind in kinds}
-        # By check and not by package, so that another package's check of that name is a change.
-        parts |= {f"plug-in:{name}": plug_ins[name] for name in sorted(used)}
-    return parts | inputs.rules.grading
+        for name in sorted(plug_ins.keys() & {kind_of(registry, kind).name for kind in kinds}):
+            parts[PLUG_IN + name] = plug_ins[name].package
+            with suppress(OSError, TypeError):
+                source = Path(inspect.getfile(inspect.unwrap(plug_ins[name].function))).read_bytes()
+                parts[f"{PLUG_IN}{name}:code"] = source_fingerprint(source, docstrings=False)
+    return parts
 
 
 def model_files(folder: Path, settings: Settings) -> dict[str, str]:

@@ -196,9 +196,29 @@ def test_the_gate_sees_a_new_version_only_in_a_suite_that_uses_the_plug_in(suite
     assert command(suite, "regress", "--json", code=1).json["grading"] == ["plug-in:shouts"]
     command(suite, "regress", "--update", "--reason", "upgraded")
     assert '"plug-in:shouts": "acme 1.1"' in suite.read("baseline.json")
+    site.write("acme.py", SHOUTS + "\nLIMIT = 2\n")
+    assert "plug-in:shouts:code changed" in command(suite, "regress", code=2).err
     site.write("acme.py", "1 / 0")
     broken = "acme 1.1 (shouts = acme) failed to load: ZeroDivisionError"
     assert broken in command(suite, "run", code=2).err
+
+
+def test_a_plug_in_whose_name_another_check_has_taken_is_a_change_of_grading():
+    assert changed_grading({"plug-in:a": "acme 1", "judge": "j"}, {}) == ["plug-in:a"]
+    assert changed_grading({"plug-in:a": ""}, {}) == []
+
+
+def test_ci_runs_a_live_suite_after_a_plug_in_was_upgraded(suite, site, server):
+    site.install("acme", SHOUTS, "shouts = acme")
+    suite.sheet("a,[[hi]],x,not_shouts")
+    suite.write("evalsheet.toml", f'model = "chat:m"\nbase_url = "{server.url}"')
+    for command in (["run"], ["regress", "--update"]):
+        site(*command, "--suite", suite.path)
+    suite.commit()
+    ci = ("ci", "--against", "HEAD", "--suite", suite.path)
+    assert "Nothing that the suite reads has changed" in site(*ci).out
+    site.install("acme", SHOUTS, "shouts = acme", version="2.0")
+    assert "plug-in:shouts" in site(*ci, code=1).out
 
 
 def test_a_rule_may_use_a_paid_plug_in_and_the_files_that_it_reads_are_grading(suite, site, server):

@@ -10,11 +10,12 @@ from pathlib import Path, PurePosixPath
 from evalsheet.core import git
 from evalsheet.core.files import read_text
 from evalsheet.core.records import Json
+from evalsheet.core.snapshots import PLUG_IN
 from evalsheet.core.text import listed
 from evalsheet.errors import InputError, Problems
 from evalsheet.gate.own_rules import SCRIPT, has_own_rules
 from evalsheet.models.providers import RECORDINGS, Spec, parse_spec
-from evalsheet.runs import watching
+from evalsheet.runs import fingerprints, watching
 from evalsheet.runs.fingerprints import function_and_roots
 from evalsheet.runs.inputs import DEFAULT_PROMPT, Inputs, load_inputs
 from evalsheet.settings import FILE, merge, read_keys
@@ -22,6 +23,7 @@ from evalsheet.store.baseline import FILE as BASELINE
 from evalsheet.store.baseline import read_baseline
 from evalsheet.store.outputs import kind_of
 from evalsheet.store.results import read_run
+from evalsheet.store.revision import Revision
 from evalsheet.usercode import environment
 from evalsheet.usercode.sources import covered_files, imported_names, local_modules
 
@@ -134,6 +136,11 @@ def _why(folder: Path, ref: str) -> str:
         return "git cannot see what is behind the judge's URL"
     if not any(spec.provider.makes_calls for spec in specs):
         return "it makes no calls"
+    plug_ins = fingerprints.of_plug_ins(inputs)
+    then = Revision(folder, commit).baseline
+    stored = then.grading if then else {}
+    if plug_ins != {part: was for part, was in stored.items() if was and part.startswith(PLUG_IN)}:
+        return "a plug-in is not the one that made the baseline"
     functions = (spec.target for spec in specs if spec.provider.kind == "function")
     code = [Code(*function_and_roots(folder, target)) for target in functions]
     if (folder / "assertions.py").exists():
