@@ -10,6 +10,7 @@ from harness import Folder
 from evalsheet import Check, InputError, passes
 from evalsheet.checks import loading
 from evalsheet.checks.loading import load_registry, read_check
+from evalsheet.core.snapshots import changed_grading
 from evalsheet.sheet.cases import BadCheck
 from evalsheet.usercode.environment import imports_from
 
