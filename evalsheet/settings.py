@@ -50,6 +50,7 @@ class Option:
     word: str = ""  # what may stand in place of a number
     item_fits: Callable[[object], bool] = lambda item: True  # for a table, which `help` describes
     one_off: bool = False  # an action, which must not repeat itself from a settings file
+    has_negation: bool = False  # it has a --no- flag too
     group: str = ""  # SUITE or a role. Some commands take a whole group
     tracked: bool = False  # it shapes the results, so summary.json records it
     local: bool = False  # it shapes them too, but belongs to one machine and is not recorded
@@ -121,6 +122,7 @@ class Settings:
     tools: str = _suite("", str, "FILE", "JSON tool definitions to offer; calls are never run")
     encoding: str = _suite("utf-8", str, "NAME", "the encoding of a CSV sheet")
     extract: str = _suite("", str, "REGEX", "grade group 1 of the last match, not the whole reply")
+    answer: str = _suite("", str, "PATH", "grade this part of a JSON reply, such as data.answer")
     watch: Sequence[str] | None = _option(
         None, list, "GLOB", "more files whose change makes results stale (repeatable)", tracked=True
     )
@@ -133,7 +135,7 @@ class Settings:
         str,
         "SPEC",
         "fake[:PATH], anthropic:M, openai:M, gemini:M, ollama:M, chat:M, azure:M, bedrock:M, "
-        "vertex:M, column:NAME, python:FILE:FUNCTION or a URL",
+        "vertex:M, column:NAME, python:FILE:FUNCTION, exec:COMMAND or a URL",
         tracked=True,
     )
     base_url: str = _model("", str, "URL", "the model's server; chat: needs one", local=True)
@@ -151,10 +153,25 @@ class Settings:
         8, int, "N", "the most model calls in one tool loop", least=1, most=100, tracked=True
     )
     body: str = _model(
-        "", str, "TEMPLATE", "for a URL: the JSON to post, as '{\"q\": {input}}'", tracked=True
+        "",
+        str,
+        "TEMPLATE",
+        "for a URL or exec:, the JSON to send, as '{\"q\": {input}}'",
+        tracked=True,
     )
     header: Sequence[str] = _model(
         (), list, "LINE", "such as 'X-Api-Key: ${MY_KEY}' (repeatable)", local=True
+    )
+    relay: bool = _option(
+        False,
+        bool,
+        "",
+        "cache, cap and record the model calls of a python: or exec: application",
+        tracked=True,
+        has_negation=True,
+    )
+    replay: str = _option(
+        "", str, "PATH", "answer the application's calls from what --record kept", tracked=True
     )
     repeat: int = _option(
         1, int, "N", "ask each case this many times", least=1, most=1000, tracked=True
@@ -214,7 +231,7 @@ class Settings:
         ",", str, "CHAR", "the separator of results.csv", choices=(",", ";", "\t")
     )
     record: str = _option(
-        "", str, "PATH", "merge the replies into this file, for the fake model", one_off=True
+        "", str, "PATH", "merge the replies into this file, for fake or --replay", one_off=True
     )
 
     min_score: float | None = _option(None, float, "N", "exit 1 under this score", most=100)
@@ -238,7 +255,9 @@ class Settings:
     allow_new_failures: bool = _option(
         False, bool, "", "let a new case fail, unless it is critical or the old version passes it"
     )
-    confirm: bool = _option(True, bool, "", "ask a dropped case again, to tell a drop from noise")
+    confirm: bool = _option(
+        True, bool, "", "ask a dropped case again, to tell a drop from noise", has_negation=True
+    )
     control: str = _option("", str, "SPEC", "the old version, such as the deployed service's URL")
     against: str = _option("", str, "REF", "take the baseline and these rules from a git commit")
     committed: bool = _option(False, bool, "", "in CI, accept results that were made elsewhere")
@@ -268,7 +287,7 @@ class Settings:
 OPTIONS: dict[str, Option] = {f.name: f.metadata["option"] for f in fields(Settings) if f.metadata}
 # What runs may differ in, and still be the same test under the same judge and caps.
 _OF_A_VARIANT = (
-    *("prompt", "system", "tools", "extract", "workers", "timeout", "rpm"),
+    *("prompt", "system", "tools", "extract", "answer", "relay", "workers", "timeout", "rpm"),
     *(name for name, option in OPTIONS.items() if option.group == MODEL),
 )
 
@@ -354,6 +373,9 @@ def merge(keys: Json, flags: Mapping[str, object]) -> Settings:
         if OPTIONS[name].kind is float:
             values[name] = float(value)  # 0 and 0.0 must give one fingerprint and one cache key
     given = frozenset(values)
+    if values.get("replay"):  # it needs the relay, and a new recording needs live calls
+        values["relay"] = flags.get("relay", True)
+        values["replay"] = values["replay"] if values["relay"] and not values.get("record") else ""
     # A confirmed drop blocks under every policy, so it must not overrule a looser one unasked.
     values.setdefault("confirm", values.get("policy", Settings.policy) == Settings.policy)
     for name in ("param", "judge_param"):  # from here on, the table holds them all
@@ -373,7 +395,7 @@ def _of_group(group: str) -> tuple[str, ...]:
 
 # The settings that each step takes.
 OF_THE_SUITE: Groups = {SUITE: _of_group(SUITE)}
-OF_THE_MODEL: Groups = {"The model": _of_group(MODEL)}
+OF_THE_MODEL: Groups = {"The model": (*_of_group(MODEL), "relay", "replay")}
 OF_THE_GRADERS: Groups = {f"The {role}": _of_group(role) for role in (JUDGE, EMBEDDER)}
 OF_CALLS = ("workers", "timeout", "rpm", "no_cache", "budget", "max_calls", "prices")
 OF_A_RUN: Groups = {

@@ -43,7 +43,7 @@ def with_labels(run: Run) -> Mapping[str, Sequence[Outcome]]:
             return outcome
         if outcome.status == "pass":
             return replace(outcome, label=bare[check])
-        said = _said(actual, check.field, extract)
+        said = _said(actual, check.field or run.summary["settings"].get("answer", ""), extract)
         # The right label can fail too, as when the reply was cut off.
         return replace(outcome, label=said if said in by_field[check.field] - {bare[check]} else "")
 

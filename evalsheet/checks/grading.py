@@ -57,6 +57,21 @@ def _field(text: str, check: Check, traits: Traits) -> str:
     return storable(part)
 
 
+def _answer_in(text: str, path: str) -> str:
+    try:
+        if select_field(text, path, as_json=True) == "null":
+            raise Ungradable("it is null")
+    except Ungradable as lack:
+        raise Ungradable(f"--answer {path}: {lack}") from None
+    return storable(select_field(text, path, as_json=False))
+
+
+def _with_relayed_calls(reply: Reply) -> str:
+    if reply.relayed and reply.relayed.steps is None:
+        raise NoVerdict("its tool calls are unknown: the relay read no whole reply of a model")
+    return reply.with_calls()
+
+
 def _as_verdict(answer: bool | Verdict) -> Verdict:
     if type(answer) is bool:
         return _PLAIN_VERDICTS[answer]
@@ -108,6 +123,7 @@ class Grader:
     threshold: int = 4
     tools: Mapping[str, Json] = field(default_factory=dict)  # each offered tool's schema, by name
     all_checks: bool = False  # paid checks run even after a failure
+    answer: str = ""  # the path of the part of a JSON reply that a check with no field reads
     columns_read: set[str] = field(default_factory=set)
     explains: bool = True  # wording a failure takes longer than most checks
 
@@ -210,7 +226,11 @@ class Grader:
         lists_its_own = reply.tool_calls is None and '"tool_calls"' in text
         if self.tools and about_tools and (text or reply.steps) and not lists_its_own:
             text = reply.with_calls()
-        if self.extract:
+        elif reply.relayed and (traits.tool_calls or check.field == "tool_calls"):
+            text = text if lists_its_own else _with_relayed_calls(reply)
+        elif self.answer and not (check.field or traits.tool_calls):
+            text = _answer_in(text, self.answer)
+        if self.extract and not (reply.relayed and traits.tool_calls and not lists_its_own):
             part = last_group(self.extract, text if traits.takes_schema else nfc(text))
             if part is None:
                 raise Ungradable(f"--extract found no match in {quoted(text)}")
@@ -266,7 +286,7 @@ class Grader:
     def _parts_of_calls(self, check: Check, traits: Traits, reply: Reply) -> Iterator[str]:
         """The texts inside a reply with tool calls. The JSON around them is ours."""
         is_text_check = traits.compares in ("whole", "part", "pattern")
-        if reply.all_calls and is_text_check and not (check.field or self.extract):
+        if reply.all_calls and is_text_check and not (check.field or self.extract or reply.relayed):
             yield from (nfc(said.text) for said in reply.messages if said.role == "assistant")
             yield from map(nfc, strings_in([call.arguments for call in reply.all_calls]))
 

@@ -53,7 +53,11 @@ def add_settings(
             option, default = OPTIONS[name], getattr(defaults, name)
             how: dict[str, Any] = {"metavar": option.metavar}
             if option.kind is bool:
-                how = {"action": argparse.BooleanOptionalAction if default else "store_true"}
+                how = {
+                    "action": argparse.BooleanOptionalAction
+                    if option.has_negation
+                    else "store_true"
+                }
             elif option.kind is list:
                 how["action"] = "append"
             else:

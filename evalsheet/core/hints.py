@@ -11,7 +11,18 @@ _OF_THE_GRADERS = ("judge", "judge_base_url", "embedder", "embedder_base_url")
 _KEYS = ("api_key_env", "judge_api_key_env", "embedder_api_key_env")
 _NEEDED = {
     "check": (*_OF_THE_SUITE, *_OF_THE_GRADERS),
-    "run": (*_OF_THE_SUITE, *_OF_THE_GRADERS, *_KEYS, "header", "param", "extract", "out"),
+    "run": (
+        *_OF_THE_SUITE,
+        *_OF_THE_GRADERS,
+        *_KEYS,
+        "header",
+        "param",
+        "extract",
+        "answer",
+        "relay",
+        "replay",
+        "out",
+    ),
     "regress": ("out", "against", "policy", "control", "max_cost_growth"),
 }
 _given: dict[str, list[str]] = {}  # by the command line that is running, or the run that it gates
@@ -20,6 +31,8 @@ _given: dict[str, list[str]] = {}  # by the command line that is running, or the
 def remember(folder: Path, flags: Mapping[str, object]) -> None:
     """Keeps flags for later hints, except a URL with a query, which may be a secret."""
     for name, value in {**flags, "suite": "" if shown(folder) == "." else shown(folder)}.items():
+        if value is True:
+            _given[name] = [""]
         each = value if isinstance(value, list | tuple) else [value]
         texts = [f"{v:g}" if type(v) in (int, float) else v for v in each]
         if all(isinstance(text, str) and not ("://" in text and "?" in text) for text in texts):
@@ -35,5 +48,9 @@ def start_again(folder: Path, flags: Mapping[str, object]) -> None:
 def command(name: str, *arguments: str, without: Collection[str] = ()) -> str:
     """A command line to suggest: `arguments` as they are, then the kept flags that it needs."""
     needed = (n for n in ("suite", *_NEEDED.get(name, ("out",))) if n not in without)
-    flags = (f"--{n.replace('_', '-')} {shlex.quote(v)}" for n in needed for v in _given.get(n, ()))
+    flags = (
+        f"--{n.replace('_', '-')} {v and shlex.quote(v)}".strip()
+        for n in needed
+        for v in _given.get(n, ())
+    )
     return " ".join(["evalsheet", name, *arguments, *flags])

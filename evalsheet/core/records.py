@@ -191,6 +191,14 @@ class Usage:
     tier: tuple[tuple[str, str], ...] = ()  # those of TIER_FIELDS that the reply gave
 
 
+class Relayed(NamedTuple):
+    """What the relay saw of an application's own model calls, in one attempt."""
+
+    calls: int
+    steps: tuple[Message, ...] | None  # what its models and tools said. None if none was read
+    list_cost: float | None
+
+
 @dataclass(frozen=True, slots=True)
 class Reply:
     """What a model answered. To change one, use `dataclasses.replace(reply, text=…)`."""
@@ -212,6 +220,7 @@ class Reply:
     steps: tuple[Message, ...] = ()  # the calls and results that came before it
     step_usages: tuple[Usage, ...] = ()  # of each of the loop's requests, which is what is priced
     unfinished: str = ""  # why the loop could not go on, which fails every check
+    relayed: Relayed | None = None  # of an application under --relay
     # How many more such requests the rate limits would take now, if the headers say.
     room: int | None = field(default=None, compare=False, repr=False)
 
@@ -221,10 +230,15 @@ class Reply:
         return self.with_calls() if self.tool_calls else self.text
 
     @property
+    def all_steps(self) -> tuple[Message, ...]:
+        """What came before it: the steps of a tool loop, or those inside an application."""
+        return self.steps or (self.relayed and self.relayed.steps) or ()
+
+    @property
     def all_calls(self) -> list[ToolCall]:
-        """Every tool call in order, including those of earlier steps of a tool loop."""
+        """Every tool call in order, including those of earlier steps."""
         return [
-            *(call for step in self.steps for call in step.tool_calls),
+            *(call for step in self.all_steps for call in step.tool_calls),
             *(self.tool_calls or ()),
         ]
 
@@ -343,7 +357,8 @@ class Attempt:
     @property
     def transcript(self) -> list[Message]:
         """Every message that was sent, and then those of the reply."""
-        return [*self.request.messages, *(self.reply.messages if self.reply else ())]
+        said = (*self.reply.all_steps, self.reply.messages[-1]) if self.reply else ()
+        return [*self.request.messages, *said]
 
 
 @dataclass(frozen=True, slots=True)

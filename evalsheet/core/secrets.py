@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 from evalsheet.core.records import Reply, ToolCall
@@ -62,6 +63,12 @@ def redact(message: str) -> str:
         if len(value) >= _SHORTEST_IN_MESSAGES:
             message = message.replace(value, _HIDDEN)
     return message
+
+
+def holds_a_secret(text: str, others: Iterable[str] = ()) -> bool:
+    """Whether the text has one of the run's secrets, or one of these."""
+    values = (*(value for value, _ in _known), *others)
+    return any(len(value) >= _SHORTEST_IN_REPLIES and value in text for value in values)
 
 
 def _hidden_in(part: object, secret: str) -> object:

@@ -24,6 +24,7 @@ from evalsheet.core.records import (
 from evalsheet.core.stats import Counts, weighted_score
 from evalsheet.core.text import digest
 
+ANSWER = "answer"  # the part of the grading for --answer, which is absent if that is not set
 PLUG_IN = "plug-in:"  # before its check's name, among the parts of the grading
 
 
@@ -253,6 +254,6 @@ def changed_grading(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]
     def has_changed(part: str, then: str) -> bool:
         if part.startswith(PART):
             return then not in kept
-        return new.get(part, "" if part.startswith(PLUG_IN) else then) != then
+        return new.get(part, "" if part.startswith((PLUG_IN, ANSWER)) else then) != then
 
-    return [part for part, then in old.items() if has_changed(part, then)]
+    return [part for part, then in (old and {ANSWER: "", **old}).items() if has_changed(part, then)]

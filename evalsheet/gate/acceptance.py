@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from evalsheet.core.metrics import with_totals
 from evalsheet.core.records import PART, Json, Outcome
-from evalsheet.core.snapshots import Baseline, Branch, Entry, Snapshot, changed_grading
+from evalsheet.core.snapshots import ANSWER, Baseline, Branch, Entry, Snapshot, changed_grading
 from evalsheet.core.stats import Counts
 from evalsheet.core.text import digest, json_line, listed
 from evalsheet.gate.costs import costs_to_store, rise_to_store, with_own_tokens
@@ -109,7 +109,8 @@ def accept(found: Decision, own: Baseline | None, only: Collection[str]) -> Base
     if reason and baseline.grading and not only:
         before, after = _setup(baseline), _setup(results)
         parts = {
-            part: (before[part], after.get(part, "")) for part in changed_grading(before, after)
+            part: (before.get(part, ""), after.get(part, ""))
+            for part in changed_grading(before, after)
         }
         broad = found.evidence.below_control or found.evidence.below_record
         if broad and not (baseline.branch and baseline.branch.subject == results.subject):
@@ -190,7 +191,7 @@ def honour(base: Baseline, branch: Baseline | None) -> Baseline:
                 rises.append(acceptance)
             elif part == _SERVER:
                 servers = branch.servers
-            elif setup.get(part) == acceptance["old"]:
+            elif setup.get(part, "" if part == ANSWER else None) == acceptance["old"]:
                 setup[part] = acceptance["new"]
             else:
                 continue

@@ -65,7 +65,7 @@ def fresh_inputs(folder: Path, keys: Json, out: str, run: Run) -> Inputs:
     if names := list(dict.fromkeys(_changed_files(inputs, stored, journal.local_facts(run)))):
         why = f"{', '.join(names[:12])} changed since the run"
         if watching.watches_everything(inputs.settings):
-            why += ", and a service may read any file of the repository unless `watch` names some"
+            why += ", and the application may read any file in git unless `watch` names some"
         raise stale(why)
     return inputs
 

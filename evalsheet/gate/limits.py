@@ -76,7 +76,7 @@ def unknown_figures(found: Decision) -> Iterator[str]:
         if results.lacks_tokens:
             why = "a reply came with no token counts. Run with --no-cache, or remove the limit"
         if parse_spec(results.model).provider.is_application:
-            why = "an application reports none. Remove the limit"
+            why = "an application has one only under --relay, when each of its calls has a price"
         yield f"--max-cost-growth needs this run's cost, but {_why_unknown(results, why)}"
     elif rules.max_cost_growth is not None and change is None:
         yield (

@@ -98,12 +98,17 @@ def with_old_version(baseline: Baseline, new: Version | None, ref: Reference) ->
 def require_askable(baseline: Baseline, rules: Settings, reference: Reference | None) -> None:
     """Raises NoControl, with the reason, if there is no way to ask the old version."""
     kind = parse_spec(baseline.version.model if baseline.version else baseline.model).provider.kind
-    if rules.control or (kind == "function" and reference) or (kind == "api" and baseline.version):
+    if (
+        rules.control
+        or (kind in ("function", "command") and reference)
+        or (kind == "api" and baseline.version)
+    ):
         return
     raise NoControl(
         {
             "api": "this baseline does not hold its prompt (the next `regress --update` adds it)",
             "function": "no --against REF says which commit has its code",
+            "command": "no --against REF says which commit has its code",
             "callable": (
                 "it was a callable, and no --control python:FILE:FUNCTION with --against REF "
                 "says where its code is"
@@ -162,7 +167,7 @@ def control_plan(
     with ExitStack() as held:
         try:
             moved = None
-            if reference and parse_spec(spec).provider.kind == "function":
+            if reference and parse_spec(spec).provider.is_process:
                 then, moved = held.enter_context(reference.checked_out())
                 file = (then / parse_spec(spec).target.rpartition(":")[0]).resolve()
                 # A control that REF lacks is taken from the working tree.

@@ -39,6 +39,7 @@ def _settings_of_last_run(last: LastRun) -> Settings:
     settings = merge(then | last.keys | given, last.flags)
     settings = settings if "judge" in then else replace(settings, judge="")
     settings = settings if "embedder" in then else replace(settings, embedder="")
+    settings = replace(settings, replay=then.get("replay", ""))  # --record may have overruled it
     # Samples of another model or prompt must never excuse a drop.
     now = fingerprints.tracked_settings(last.folder, settings)
     other = [name for name in {**then, **now} if then.get(name) != now.get(name)]
@@ -76,7 +77,7 @@ class Sampler:
     def _old_key(self) -> str:
         last, baseline, control = self._last, self._baseline, self._last.settings.control
         code: list[object] = []
-        if parse_spec(control or baseline.model).provider.kind == "function":
+        if parse_spec(control or baseline.model).provider.is_process:
             code.append(last.reference and last.reference.commit)
             with suppress(InputError):  # its file may be only at REF
                 code.append(
@@ -183,7 +184,7 @@ class Sampler:
             with self._calls.workers.job():
                 done = attempt(plans[draw.side], Job(self._case(draw), draw.number))
             # Old code that raises, as on a case that is new to it, has not passed.
-            is_old_code = draw.side == "old" and plans["old"].endpoint.provider.kind == "function"
+            is_old_code = draw.side == "old" and plans["old"].endpoint.provider.is_process
             if done.status != "error" or (is_old_code and not (done.reply or _was_stopped(done))):
                 failed = (o.check for o in done.outcomes if o.status not in ("pass", "unscored"))
                 keep_sample(self._store, self._key(draw), failed)

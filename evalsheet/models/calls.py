@@ -23,11 +23,13 @@ from evalsheet.models.workers import MOST_WORKERS, Limit, Workers
 from evalsheet.models.wrappers import Cached, WithFiles, WithPromptCache
 from evalsheet.settings import CONTROL, JUDGE, MODEL, Settings
 from evalsheet.store.cache import Store
+from evalsheet.store.recordings import Recordings
 from evalsheet.usercode import environment
 from evalsheet.usercode.tracing import Sources, Touch
 
 if TYPE_CHECKING:
     from evalsheet.models.cluster import Cluster
+    from evalsheet.models.relay.lanes import Relay
 
 INTERRUPTED = "interrupted"
 _open_calls: set["Calls"] = set()
@@ -90,6 +92,7 @@ class Calls:
         self._connected: dict[str, tuple[Model, Prices | None]] = {}
         self._connecting = threading.Lock()
         self._cluster: Cluster | InputError | None = None
+        self.relay: Relay | None = None  # once an application needs it
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -104,6 +107,8 @@ class Calls:
     def _close(self) -> None:
         _open_calls.discard(self)
         self.disconnect()
+        if self.relay:
+            self.relay.close()
         if self._cluster and not isinstance(self._cluster, InputError):
             self._cluster.close()
         if self._is_alone:
@@ -138,7 +143,35 @@ class Calls:
             raise self._cluster
         return self._cluster
 
+    def is_relayed(self, endpoint: Endpoint) -> bool:
+        """Whether it is an application whose own model calls pass through the relay."""
+        is_tested = endpoint.role in (MODEL, CONTROL)
+        return self.settings.relay and is_tested and endpoint.provider.is_process
+
+    def _relay_for(self, endpoint: Endpoint) -> "Relay":
+        from evalsheet.models.relay.forwarding import Forwarder
+        from evalsheet.models.relay.lanes import Relay
+        from evalsheet.models.relay.upstreams import find_upstreams
+
+        if self.relay is None:
+            settings, replay = self.settings, self.folder / self.settings.replay
+            if settings.replay and not replay.is_file():
+                raise InputError(f"--replay: there is no {settings.replay}. Make it with --record.")
+            forwarder = Forwarder(
+                settings,
+                self.store if self._use_cache and not settings.replay else None,
+                Recordings(replay) if settings.replay else None,
+                self.budget,
+                self.tallies[MODEL],
+                self.halt,
+                self._shared.paces.setdefault("the relay", Pace(settings.rpm)),
+            )
+            self.relay = Relay(find_upstreams(endpoint), forwarder)
+        return self.relay
+
     def _connect(self, endpoint: Endpoint) -> Model:
+        if self.is_relayed(endpoint):
+            return connecting.connect(endpoint, self._relay_for(endpoint))
         if not self.settings.cluster:
             return connecting.connect(endpoint)
         from evalsheet.models.cluster import OnCluster
@@ -212,6 +245,8 @@ class Calls:
             if endpoint.model != RECORDINGS and not path.is_file():
                 raise InputError(f"{endpoint.name}: there is no such file. Make it with --record.")
             return Responder(endpoint, FakeModel(path))
+        if self.is_relayed(endpoint):
+            return Responder(endpoint, self._relayed(endpoint))
         tally = self.tallies.setdefault(
             MODEL if endpoint.role == CONTROL else endpoint.role, Spending()
         )
@@ -226,6 +261,18 @@ class Calls:
         cache = Cached(model, endpoint, self.store, tally, keep, self.settings.no_cache)
         return Responder(endpoint, cache, cache)
 
+    def _relayed(self, endpoint: Endpoint) -> Model:
+        """The relay counts, caps and paces this application's calls, and not its attempts."""
+
+        def application(request: Request) -> Reply:
+            return self.connection(endpoint)[0](request)
+
+        model: Model = application
+        is_capped = self.budget.dollars is not None or self.budget.calls is not None
+        if is_capped and endpoint.role == MODEL and not self.settings.replay:
+            model = self._relay_for(endpoint).requiring_a_call(model)
+        return WithFiles(WithRetries(model, endpoint, Pace(None), self.workers, self.halt))
+
     def open_checked(
         self, endpoint: Endpoint, keep: Callable[[Reply], bool] = lambda reply: True
     ) -> Responder:
@@ -236,7 +283,11 @@ class Calls:
 
     def spend(self) -> Json:
         """The calls and cost so far, in all and by role."""
+        if self.relay:
+            self.relay.settle()
         spent = {role: tally.summary() for role, tally in self.tallies.items()}
+        if self.relay and not self.relay.has_had_a_call:
+            spent[MODEL]["cost"] = None
         costs = [each["cost"] for each in spent.values()]
         return {
             "calls": spent["model"]["calls"],

@@ -2,11 +2,15 @@
 
 import threading
 from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING
 
 from evalsheet.core.records import Model, Reply, Request
 from evalsheet.models.endpoint import Endpoint
 from evalsheet.models.failures import timed_out
 from evalsheet.models.providers import load
+
+if TYPE_CHECKING:
+    from evalsheet.models.relay.lanes import Relay
 
 # The clients' own timeouts come first, since they close the socket and know more of the cause.
 _GRACE_SECONDS = 0.2
@@ -57,10 +61,11 @@ class WithDeadline:
             self._idle.pop().requests.put(None)
 
 
-def connect(endpoint: Endpoint) -> Model:
+def connect(endpoint: Endpoint, relay: "Relay | None" = None) -> Model:
     """The endpoint's adapter, bounded by the timeout. Give it to `disconnect` when done."""
-    model: Model = load(endpoint.provider.adapter)(endpoint)
-    if endpoint.provider.is_python:  # its adapter enforces the timeout, by stopping the call
+    provider, adapter = endpoint.provider, load(endpoint.provider.adapter)
+    model: Model = adapter(endpoint, relay) if provider.is_process else adapter(endpoint)
+    if provider.is_python or provider.is_process:  # it enforces the timeout, by stopping the call
         return model
     return WithDeadline(model, endpoint.timeout)
 

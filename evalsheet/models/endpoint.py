@@ -15,7 +15,7 @@ from evalsheet.core.secrets import read_secret
 from evalsheet.core.text import digest, suggest
 from evalsheet.errors import InputError
 from evalsheet.models.headers import parse_headers, shapes_reply, shaping_values
-from evalsheet.models.providers import PROVIDERS, Provider, Spec, parse_spec, public_url
+from evalsheet.models.providers import FAKE, PROVIDERS, Provider, Spec, parse_spec, public_url
 from evalsheet.settings import CONTROL, EMBEDDER, JUDGE, MODEL, Named, Settings, settings_of
 from evalsheet.settings import flag as settings_flag
 
@@ -49,6 +49,7 @@ class Endpoint:
     body: str = ""
     headers: Sequence[str] = ()
     role: str = MODEL
+    answer: str = ""  # the path of --answer, which finds the text in a stream
     import_path: Sequence[str] = ()  # added to a function's sys.path, on a cluster's worker
     moved: tuple[str, str] | None = None  # a function imports from the second folder, not the first
 
@@ -150,7 +151,8 @@ def _is_installed(module: str) -> bool:
     return False
 
 
-def _checked_url(url: str, flag: str) -> str:
+def checked_url(url: str, flag: str) -> str:
+    """The URL, if it is one. `flag` names it in the InputError."""
     try:
         parts = urlsplit(url)
         fine = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -197,17 +199,20 @@ def _endpoint(role: str, spec: str, folder: Path, given: Settings) -> Endpoint:
         raise InputError(f"{flag}: {spec} is not a model.{hint} Use {', '.join(forms)} or {last}.")
     if key_env and not re.fullmatch(r"[A-Za-z_]\w{0,38}", key_env):
         raise InputError(f"{key_flag} takes a variable's name, such as MY_KEY, not a key.")
-    if provider.kind == "service":
-        body = given.body if role == MODEL else ""
-        url = _checked_url(model, flag)
-        return Endpoint(provider, model, folder, given.timeout, url, key_env, body, headers, role)
+    if provider.kind == "command" and given.cluster:
+        raise InputError("A command cannot be sent to a cluster. Drop --cluster.")
+    if provider.is_opaque:
+        body, answer = (given.body, given.answer) if role == MODEL else ("", "")
+        url = checked_url(model, flag) if provider.kind == "service" else ""
+        found = Endpoint(provider, model, folder, given.timeout, url, key_env, body, headers, role)
+        return replace(found, answer=answer)
     if provider.kind == "callable" and given.cluster:
         raise InputError("A callable cannot be sent to a cluster. Name it as python:FILE:FUNCTION.")
     if not provider.is_api:
         return Endpoint(provider, model, folder, given.timeout, role=role)
     parse_headers(headers)
     if url := url or _default_url(provider):
-        url = _checked_url(url, url_flag)
+        url = checked_url(url, url_flag)
     elif not provider.url_from_region:
         fix = f"set {provider.url_env}, or " if provider.url_env else ""
         raise InputError(f"{spec} needs its server: {fix}add {url_flag} http://HOST:PORT/v1.")
@@ -227,6 +232,14 @@ def filed_servers(model: str, keys: Json) -> dict[str, str]:
     return {"model": server} if server else {}
 
 
+def _replay_of(settings: Settings) -> str:
+    """The spec of the recordings that this run plays back, which answer for its graders too."""
+    provider = parse_spec(settings.model).provider
+    if settings.replay and provider.is_process:
+        return Spec(FAKE, settings.replay).name
+    return settings.model if provider.kind == "replay" else ""
+
+
 def judge_endpoint(folder: Path, settings: Settings, baseline_judge: str = "") -> Endpoint:
     """Where the judge is asked. Raises InputError.
 
@@ -236,8 +249,8 @@ def judge_endpoint(folder: Path, settings: Settings, baseline_judge: str = "") -
     provider = parse_spec(settings.model).provider
     if settings.judge:
         spec = settings.judge
-    elif provider.kind == "replay":
-        spec = settings.model
+    elif replay := _replay_of(settings):
+        spec = replay
     elif baseline_judge:
         spec = baseline_judge
     elif provider.start_command:
@@ -257,8 +270,7 @@ def judge_endpoint(folder: Path, settings: Settings, baseline_judge: str = "") -
 
 def embedder_endpoint(folder: Path, settings: Settings) -> Endpoint:
     """Where the embedder is asked. Raises InputError."""
-    model = parse_spec(settings.model).provider
-    spec = settings.embedder or (settings.model if model.kind == "replay" else "")
+    spec = settings.embedder or _replay_of(settings)
     provider = parse_spec(spec).provider
     if not (provider.embeds or provider.kind == "replay"):
         forms = ", ".join(known.form for known in PROVIDERS.values() if known.embeds)

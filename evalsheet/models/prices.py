@@ -23,13 +23,14 @@ from evalsheet.settings import FILE
 log = logging.getLogger("evalsheet")
 
 
-_FRAMING_TOKENS, _TOOL_FRAMING_TOKENS = 32, 1000
-_WITHOUT_LIMIT = 128_000  # the longest reply that hosted models write
+_FRAMING_TOKENS, TOOL_FRAMING_TOKENS = 32, 1000
+LONGEST_REPLY = 128_000  # the longest reply that hosted models write
 # OpenAI's patches at its highest rate, which is above what Anthropic and Google count.
 _PATCH_PIXELS, _TOKENS_A_PATCH, _MOST_PATCHES = 32, 1.62, 30_000
 _LEAST_FOR_PICTURE = 4_000  # some models bill a small picture as several whole tiles
 _PICTURE_OF_A_PAGE = 8_000
 _TILES_OF_4O_MINI = 2_833 + 8 * 5_667  # it counts 33 times what other models do
+MOST_FOR_A_PICTURE = max(_TILES_OF_4O_MINI, math.ceil(_MOST_PATCHES * _TOKENS_A_PATCH))
 _MOST_PAGES, _TEXT_OF_A_PAGE = 600, 8_000  # for a PDF that we cannot read
 
 Tier = frozenset[str]  # such as {"fast", "us"}. The standard tier is empty
@@ -108,12 +109,10 @@ def most_usage(request: Request, model: str, unknown_bytes: int = 0) -> Usage:
         calls = json_line([*map(astuple, turn.tool_calls)]) if turn.tool_calls else ""
         sent += max(len((turn.text + calls).encode()), len(turn.echo)) + _FRAMING_TOKENS
     if request.schema or request.tools:  # the provider adds instructions of its own
-        sent += (
-            len(json_line([request.schema, list(request.tools)]).encode()) + _TOOL_FRAMING_TOKENS
-        )
+        sent += len(json_line([request.schema, list(request.tools)]).encode()) + TOOL_FRAMING_TOKENS
     if params := request.options.get("params"):
         sent += len(json_line(params).encode())
-    return Usage(sent, output_limit(request.options) or _WITHOUT_LIMIT)
+    return Usage(sent, output_limit(request.options) or LONGEST_REPLY)
 
 
 def _params(request: Request) -> Json:

@@ -36,8 +36,8 @@ class Provider:
     name: str
     form: str  # how a user writes it
     # A language model, whose replies are cached and priced; the user's own function in a file,
-    # callable in memory, or service; or replies that already exist, in a recording or a column.
-    kind: Literal["api", "function", "callable", "service", "replay", "column"]
+    # callable in memory, command or service; or replies that exist, in a recording or a column.
+    kind: Literal["api", "function", "callable", "command", "service", "replay", "column"]
     adapter: str = ""  # MODULE.CLASS under evalsheet.models, which is given an Endpoint
     batches: str = ""  # the same, for its batch API
     url: str = ""
@@ -79,7 +79,17 @@ class Provider:
     @property
     def is_application(self) -> bool:
         """Whether it is the user's own code or service, which is never cached."""
-        return self.kind in ("function", "callable", "service")
+        return self.kind in ("function", "callable", "command", "service")
+
+    @property
+    def is_process(self) -> bool:
+        """Whether we start it, so that it can be relayed, or run as it was at another commit."""
+        return self.kind in ("function", "command")
+
+    @property
+    def is_opaque(self) -> bool:
+        """Whether it is an application that is sent a body, and whose files we cannot see."""
+        return self.kind in ("command", "service")
 
     @property
     def for_embeddings(self) -> "Provider":
@@ -204,6 +214,7 @@ _TABLE = (
     ),
     Provider("column", "column:NAME", "column"),
     Provider("python", "python:FILE:FUNCTION", "function", "adapters.function.FunctionModel"),
+    Provider("exec", "exec:COMMAND", "command", "adapters.command.CommandModel"),
     Provider("callable", "", "callable", "adapters.in_process.CallableModel"),
     Provider("http", "a URL", "service", "adapters.service.ServiceModel"),
 )

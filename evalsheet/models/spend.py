@@ -33,11 +33,11 @@ class Budget:
         self._overrun = 0.0  # the most that a reply has cost beyond what it reserved
         self._lacks = ""  # the price of a reply that has come, without which the cap cannot hold
 
-    def most(self, prices: Prices | None, request: Request) -> float:
+    def most(self, prices: Prices | None, request: Request, unknown_bytes: int = 0) -> float:
         """What to reserve for it. Raises CallFailed if that is unknown."""
         if prices is None or self.dollars is None:
             return 0.0
-        if (most := prices.most(request)) is None:
+        if (most := prices.most(request, unknown_bytes)) is None:
             raise CallFailed(f"--budget needs {prices.lack(request)}", "fatal")
         return most
 

@@ -148,7 +148,7 @@ def _turn(turn: Message) -> Json:
 
 def _exchange(attempt: Attempt) -> list[Json] | None:
     """Every turn, if there is more to it than one prompt and its reply."""
-    if attempt.request.is_plain and not (attempt.reply and attempt.reply.steps):
+    if attempt.request.is_plain and not (attempt.reply and attempt.reply.all_steps):
         return None
     return [_turn(turn) for turn in attempt.transcript[bool(attempt.request.system) :]]
 

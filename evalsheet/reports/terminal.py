@@ -145,6 +145,8 @@ def spend_lines(run: Run) -> Iterator[str]:
         yield f"Replayed: no model was called (replies {source}).{called}"
         if not called:
             return
+    if replay := summary["settings"].get("replay"):
+        yield f"The application ran, and its model calls were answered from {replay}."
     yield f"{spend_line(spend)}, {spend['seconds']:.1f} s"
     for role, used in spend["spend"].items():
         if used["median_seconds"] is not None:

@@ -12,7 +12,7 @@ from evalsheet.checks.judge import RUBRIC, JudgePrompt
 from evalsheet.checks.loading import kind_of
 from evalsheet.core.files import read_text
 from evalsheet.core.records import Case, Fingerprints, Json
-from evalsheet.core.snapshots import PLUG_IN, request_cells
+from evalsheet.core.snapshots import ANSWER, PLUG_IN, request_cells
 from evalsheet.core.text import digest, digest_of_items, parse_json
 from evalsheet.models.adapters.function import locate
 from evalsheet.models.providers import parse_spec, public_url
@@ -21,7 +21,7 @@ from evalsheet.settings import JUDGE, OPTIONS, Settings
 from evalsheet.sheet.cases import is_reserved
 from evalsheet.usercode.sources import code_fingerprint, source_fingerprint
 
-_PATHS = ("tests", "prompt", "system", "tools", "schema")
+_PATHS = ("tests", "prompt", "system", "tools", "schema", "replay")
 _SAME_AS_DEFAULT = (("prompt", DEFAULT_PROMPT), ("tests", "tests.csv"))
 
 
@@ -67,6 +67,8 @@ def grading(inputs: Inputs, judge_name: str | None) -> dict[str, str]:
         "assertions.py": code_fingerprint(own, [folder]) if own.exists() else "",
         "extract": settings.extract,
     }
+    if settings.answer:
+        parts[ANSWER] = settings.answer
     if judge_name:
         parts["judge"] = judge_name
         parts["judge_threshold"] = str(settings.judge_threshold)
@@ -97,6 +99,8 @@ def of_plug_ins(inputs: Inputs) -> dict[str, str]:
 def model_files(folder: Path, settings: Settings) -> dict[str, str]:
     """By name, a fingerprint of each recording or function that the settings name."""
     found = {}
+    if settings.replay and (folder / settings.replay).is_file():
+        found[settings.replay] = digest(read_text(folder / settings.replay))
     for provider, target in map(
         parse_spec, filter(None, (settings.model, settings.judge, settings.embedder))
     ):

@@ -134,6 +134,7 @@ def load_inputs(folder: Path, settings: Settings, problems: Problems) -> Inputs:
     grader = Grader(
         registry, settings.extract, settings.judge_threshold, parameters, settings.all_checks
     )
+    grader.answer = settings.answer
     grader.columns_read |= read_evidence(registry, table, cases, problems)
     if reader.rules.read_category:
         grader.columns_read.add("category")
@@ -149,6 +150,8 @@ def damage_since(baseline: Snapshot, cases: Sequence[Case]) -> list[Damage]:
 
 def files_of(folder: Path, values: Mapping[str, object]) -> list[Path]:
     """The files of a suite with these settings, present or not. No other output may replace one."""
-    named = (values.get(name) for name in ("tests", "prompt", "system", "tools", "schema"))
+    named = (
+        values.get(name) for name in ("tests", "prompt", "system", "tools", "schema", "replay")
+    )
     names = [*_USUAL_FILES, *(name for name in named if isinstance(name, str) and name)]
     return [*(folder / name for name in names), *folder.glob("prompts/judge_*.txt")]

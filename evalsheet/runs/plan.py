@@ -162,6 +162,18 @@ def _graders(
             yield embedder_endpoint(inputs.folder, settings)
 
 
+def _require_a_use_for_the_budget(endpoints: Sequence[Endpoint], calls: Calls) -> None:
+    application, *graders = endpoints
+    if calls.is_relayed(application):
+        return
+    unseen = f"{application.name} makes its own model calls, and only --relay can see them"
+    if not any(each.provider.is_api for each in graders):
+        raise InputError(
+            f"--budget would cap nothing: {unseen}. That takes a python: or exec: application."
+        )
+    log.warning(f"--budget caps only the grading: {unseen}.")
+
+
 def _spec(endpoint: Endpoint | None) -> str:
     if endpoint is None:
         return ""
@@ -209,6 +221,9 @@ def make_plan(
             calls.require_access(each)
         with no_key:
             calls.require_key(each)
+    if settings.budget is not None and endpoint and endpoint.provider.is_application:
+        with problems:
+            _require_a_use_for_the_budget([*at.values()], calls)
     with problems:
         require_matches(folder, settings.watch or ())
     with problems:

@@ -14,6 +14,7 @@ from evalsheet.core.records import (
     Expense,
     Figures,
     Outcome,
+    Reply,
     Result,
     Run,
     Status,
@@ -206,6 +207,19 @@ def _tokens(
     return [plain_number(round(total / replies, 1)) for total in totals] + [tier] * (tier != 1)
 
 
+def _expense_of_application(replies: Sequence[tuple[Attempt, Reply]], p95: float | None) -> Expense:
+    """It may ask several models, so its price is nominal, and each case's tier holds the rest."""
+    rates, by_case = [1.0, 1.0], dict[str, list[tuple[Usage, float]]]()
+    for done, reply in replies:
+        if not (reply.relayed and reply.usage) or reply.relayed.list_cost is None:
+            return Expense(p95_seconds=p95)
+        by_case.setdefault(done.job.case.id, []).append((reply.usage, reply.relayed.list_cost))
+    if not any(usage.input for priced in by_case.values() for usage, _ in priced):
+        return Expense(p95_seconds=p95)
+    total = round(math.fsum(cost for priced in by_case.values() for _, cost in priced), 10)
+    return Expense(total, p95, rates, {n: _tokens(len(p), p, rates) for n, p in by_case.items()})
+
+
 def expense_of(attempts: Sequence[Attempt], prices: Prices | None) -> Expense:
     """What a run's replies cost at list price and how slow they were, cached or not.
 
@@ -217,6 +231,8 @@ def expense_of(attempts: Sequence[Attempt], prices: Prices | None) -> Expense:
     # A replay, a column and a batch have no time either, and then the percentile is unknown.
     seconds = sorted(reply.seconds for _, reply in replies)
     p95 = percentile(seconds, 0.95) if all(seconds) else None
+    if any(reply.relayed for _, reply in replies):
+        return _expense_of_application(replies, p95)
     if prices is None:
         return Expense(p95_seconds=p95)
     rates = prices.plain

@@ -151,6 +151,8 @@ class Suite:
         ordered = [done for of_case in by_case.values() for done in of_case]
         if settings.record:
             self._record(ordered)
+        if (relay := self._setup.calls.relay) and any(done.reply for done in ordered):
+            relay.warn_if_unused()
         results = [result_of(case, by_case[case.id]) for case in plan.cases]
         expense = expense_of(ordered, self._setup.calls.price(plan.endpoint))
         spend = self._setup.calls.spend() | {
@@ -230,7 +232,9 @@ class Suite:
     def _record(self, attempts: list[Attempt]) -> None:
         plan, inputs = self._plan, self._plan.inputs
         exchanges: list[tuple[str, Request, Reply]] = []
-        if not plan.model.is_replay:
+        if relay := self._setup.calls.relay:
+            relay.settle()
+        elif not plan.model.is_replay:
             calls = (call for a in attempts if a.reply for call in each_call(a.request, a.reply))
             exchanges += ((plan.endpoint.name, *call) for call in calls)
         if plan.judge and not plan.judge.is_replay:
@@ -239,7 +243,7 @@ class Suite:
         if embedder := plan.embedder:
             name, vectors = embedder.responder.name, embedder.to_record.items()
             exchanges += ((name, embedding_request(text), each) for text, each in vectors)
-        record(inputs.folder / inputs.settings.record, exchanges)
+        record(inputs.folder / inputs.settings.record, exchanges, relay.to_record if relay else ())
         if plan.model.is_replay:  # it may have just added to the file that it replays
             self._model_files = fingerprints.model_files(inputs.folder, inputs.settings)
 

@@ -27,7 +27,7 @@ log = logging.getLogger("evalsheet")
 _USED_BY = {
     **dict.fromkeys(("max_tokens", "temperature", "param", "params", "schema"), ("api", "replay")),
     "header": ("api", "service"),
-    "body": ("service",),
+    "body": ("service", "command"),
 }
 
 
@@ -49,7 +49,11 @@ def _for_an_application(
     is_function = endpoint.provider.is_python
     if settings.tools or (settings.system and not extras & {"system", "messages"}):
         yield f"{name} would never get --system or --tools. Remove them."
-    if settings.record and set(takes.columns) - {"input"}:
+    if (
+        settings.record
+        and not (settings.relay and endpoint.provider.is_process)
+        and set(takes.columns) - {"input"}
+    ):
         yield f"--record cannot replay {name}, which takes other columns."
     fix = "Give the function a parameter named {}" if is_function else "Put {{{}}} in --body"
     if "messages" not in extras:
@@ -95,7 +99,7 @@ def what_it_takes(inputs: Inputs, cases: Sequence[Case], endpoint: Endpoint, cal
         # In a suite without conversations, the first argument is the prompt whatever its name.
         if MESSAGES_FIRST in named and {AFTER, HISTORY} & {*columns}:
             extras = [*extras, "messages", "conversation"]
-    elif provider.kind == "service":
+    elif provider.kind == "service" or (provider.kind == "command" and endpoint.body):
         from evalsheet.models.adapters.service import Body
 
         body = Body(endpoint.body, columns)
@@ -127,6 +131,16 @@ def check_settings(settings: Settings, endpoint: Endpoint) -> None:
         if name in settings.given and endpoint.provider.kind not in kinds:
             named = flag("param" if name == "params" else name)
             log.warning(f"{named} does not apply to {endpoint.name}.")
+    if settings.relay and endpoint.provider.is_application:
+        if not endpoint.provider.is_process:
+            raise InputError(
+                f"--relay cannot reach into {endpoint.name}, which evalsheet does not start. "
+                "Name it as python:FILE:FUNCTION or exec:COMMAND, or pass --no-relay."
+            )
+        if settings.cluster:
+            raise InputError(
+                "The relay is on this machine only. Drop --cluster, or pass --no-relay."
+            )
     limits = (output_limit(settings.request_options(role)) for role in (MODEL, JUDGE))
     if settings.budget is not None and None in limits:
         raise InputError("--budget needs a limit on a reply's tokens, and a parameter removes it.")

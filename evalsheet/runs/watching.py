@@ -103,8 +103,8 @@ class Repository:
 
 
 def watches_everything(settings: Settings) -> bool:
-    """Whether every file is watched, as for a service with no `watch`: its reads cannot be seen."""
-    return settings.watch is None and parse_spec(settings.model).provider.kind == "service"
+    """Whether every file is watched, as for a command or service with no `watch`."""
+    return settings.watch is None and parse_spec(settings.model).provider.is_opaque
 
 
 def _matches(folder: Path, pattern: str) -> Iterator[Path]:

@@ -148,7 +148,7 @@ class Journal:
 def attempt_json(attempt: Attempt) -> Json:
     """A line of the journal, which is also what `show --json` prints."""
     request = attempt.request
-    is_plain = request.is_plain and not (attempt.reply and attempt.reply.steps)
+    is_plain = request.is_plain and not (attempt.reply and attempt.reply.all_steps)
     return {
         "id": attempt.job.case.id,
         "repeat": attempt.job.repeat,

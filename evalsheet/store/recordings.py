@@ -1,9 +1,10 @@
-"""recorded.jsonl: one request and its reply a line, for the `fake` model to play back."""
+"""recorded.jsonl: one request and its reply a line, for `fake` or --replay to play back."""
 
 import json
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -14,9 +15,11 @@ from evalsheet.core.text import digest, json_line, storable
 from evalsheet.errors import InputError
 from evalsheet.store.exchanges import StoredEnding, split_options, stored_ending, stored_reply
 from evalsheet.store.legacy import without_strict
+from evalsheet.store.responses import Response
 from evalsheet.store.shapes import load, shaped
 
-FORMAT = 1
+FORMAT = 2  # it adds the lines of an application's calls. Any other line is still of format 1
+_OF_A_PROMPT = 1
 _Key = tuple[str, str, int, str, int]  # what makes two lines one request. The repeat is last
 
 
@@ -29,6 +32,27 @@ class _Line(Struct):
     system: str = ""
     schema_and_tools: str = ""
     repeat: int = 0
+
+
+class _CallLine(Struct):
+    model: str
+    reply: str
+    content_type: str
+    route: str
+    request: str
+    number: int = 0
+    repeat: int = 0
+
+
+class RecordedCall(NamedTuple):
+    """One call of an application. `number` counts the equal calls before it in its attempt."""
+
+    model: str
+    route: str
+    request: str  # its fingerprint
+    number: int
+    repeat: int
+    response: Response
 
 
 class Recordings:
@@ -44,6 +68,12 @@ class Recordings:
             found = self._find(replace(request, tools=earlier_tools))
         return found
 
+    def response(self, request: str, number: int, repeat: int) -> Response | None:
+        """The response to an application's call. A missing repeat falls back to the first."""
+        keys = (_key({"request": request, "number": number, "repeat": n}) for n in (repeat, 0))
+        line = next(filter(None, map(self._lines.get, keys)), None)
+        return Response(line["content_type"], line["reply"]) if line else None
+
     def _find(self, request: Request) -> tuple[str, Reply] | None:
         fields = _request_fields(request)
         key = _key(fields)
@@ -53,11 +83,18 @@ class Recordings:
         return line["model"], stored_reply(line["reply"], line["ending"])
 
 
-def record(path: Path, exchanges: Iterable[tuple[str, Request, Reply]]) -> None:
-    """Merges (model, request, reply) into the file, in an order that no timing can change."""
+def record(
+    path: Path, exchanges: Iterable[tuple[str, Request, Reply]], calls: Iterable[RecordedCall] = ()
+) -> None:
+    """Merges each (model, request, reply) and call into the file, in an order that is fixed."""
     recordings = {}
+    for model, route, fingerprint, number, repeat, response in calls:
+        line: Json = {"format": FORMAT, "model": model, "reply": response.body}
+        line |= {"content_type": response.content_type, "route": route, "request": fingerprint}
+        line |= {name: n for name, n in (("number", number), ("repeat", repeat)) if n}
+        recordings[_key(line)] = line
     for model, request, reply in exchanges:
-        line = {"format": FORMAT, "model": model, "reply": reply.actual}
+        line = {"format": _OF_A_PROMPT, "model": model, "reply": reply.actual}
         line |= {"ending": stored_ending(reply), **_request_fields(request)}
         recordings[_key(line)] = line
     # A request's older repeats are dropped too, or they would pass for samples of the new model.
@@ -77,7 +114,7 @@ def parse_recordings(content: str, file: str) -> dict[_Key, Json]:
             line = load(text, FORMAT, place)
             if "\\ud" in text.lower():  # JSON can spell half a surrogate pair
                 line = json.loads(storable(json_line(line)))
-            shaped(line, _Line)
+            shaped(line, _CallLine if "request" in line else _Line)
             recordings[_key(line)] = line
         except (ValueError, RecursionError):
             fault, fix = "is not a recorded reply", "Restore the file from git"
@@ -108,5 +145,7 @@ def _request_fields(request: Request) -> Json:
 
 
 def _key(line: Json) -> _Key:
+    if "request" in line:  # no prompt has a negative token limit
+        return "", line["request"], -1, str(line.get("number", 0)), line.get("repeat", 0)
     system, extras = line.get("system", ""), line.get("schema_and_tools", "")
     return system, line["prompt"], line["max_tokens"], extras, line.get("repeat", 0)

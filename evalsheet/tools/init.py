@@ -189,6 +189,9 @@ def _sheet(reply_column: str) -> str:
 def _settings_file(values: Mapping[str, str], provider: Provider) -> Iterator[str]:
     yield "# Any flag can be a key here, and a flag on the command line wins."
     yield from (f"{name} = {json_line(value)}" for name, value in values.items())
+    if provider.is_process:
+        yield "\n# Its own model calls pass through evalsheet, to be cached, priced and capped."
+        yield "relay = true"
     if provider.start_command:
         yield "\n# A local server answers slowly, and makes other requests wait."
         yield "workers = 1\ntimeout = 600"
@@ -198,6 +201,8 @@ def _settings_file(values: Mapping[str, str], provider: Provider) -> Iterator[st
     )
     yield "allow_new_failures = true"
     yield ""
+    if provider.kind == "command":
+        yield '# watch = ["../app/**"]  # its files; without this, any change needs a new run'
     if provider.kind == "service":
         yield '# control = "https://example.com/ask"  # the deployed service, as the old version'
         yield '# watch = ["../app/**"]  # its files; without this, any change needs a new run'
@@ -205,7 +210,7 @@ def _settings_file(values: Mapping[str, str], provider: Provider) -> Iterator[st
         yield "# header = ['Authorization: Bearer ${APP_TOKEN}']  # from the environment or .env"
     if provider.is_api and not (provider.key_envs or "api_key_env" in values):
         yield '# api_key_env = "MY_KEY"  # the variable that holds the key, if the server needs one'
-    if provider.is_api and provider.price_id:
+    if provider.price_id or provider.is_process:
         yield "# budget = 1.00  # the most that one run may spend, in USD"
     if not provider.judge:
         yield '# judge = "anthropic:claude-haiku-5-5"  # grades llm_rubric'
@@ -227,6 +232,8 @@ def _to_do(endpoint: Endpoint, unwritten: Mapping[str, str]) -> Iterator[str]:
     if provider.is_api:
         yield "Write your prompt in prompts/v1.txt, with {input} where each case goes."
     yield from (f"Make the function in {file} call your application." for file in unwritten)
+    if provider.kind == "command":
+        yield "Have the command read stdin and print only its reply. It runs in the suite's folder."
     if provider.kind == "service":
         yield f'Start the service. It is posted {{"prompt": …, "input": …}}: see body in {FILE}.'
     if provider.start_command and endpoint.is_local:

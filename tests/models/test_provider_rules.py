@@ -10,7 +10,8 @@ import pytest
 from loopback import Raw, error, marked, success
 
 from evalsheet.core.records import Request
-from evalsheet.models.adapters.anthropic import BedrockModel, body
+from evalsheet.models.adapters.anthropic import BedrockModel
+from evalsheet.models.adapters.messages import body
 from evalsheet.models.endpoint import Endpoint
 from evalsheet.models.failures import never_fits
 from evalsheet.models.providers import PROVIDERS

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from evalsheet.core import limits
 from evalsheet.core.records import Json, Reply, Request
@@ -19,6 +20,9 @@ from evalsheet.models.failures import CallFailed, timed_out
 from evalsheet.models.replies import TOO_LONG, make_reply
 from evalsheet.usercode import calling
 from evalsheet.usercode.tracing import Sources, Touch
+
+if TYPE_CHECKING:
+    from evalsheet.models.relay.lanes import Lane, Relay
 
 _LOAD_SECONDS = 120  # an application may load a large model; that is not one case's time
 _LONGEST_LINE = 6 * limits.REPLY_BYTES + 100  # JSON writes a character in at most six
@@ -52,14 +56,26 @@ def reply_of(answer: Json) -> Reply:
     return make_reply(answer["text"])
 
 
+def kill_group(process: "subprocess.Popen[bytes]") -> int:
+    """Stops a process that leads its own session, and all that it started. Gives its exit code."""
+    with suppress(OSError):
+        if sys.platform != "win32":
+            os.killpg(process.pid, signal.SIGKILL)
+    with suppress(OSError):
+        process.kill()
+    return process.wait()
+
+
 class _Child:
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, lane: "Lane | None") -> None:
+        self.lane = lane
         file, function = locate(endpoint.folder, endpoint.model)
         program = Path(calling.__file__).with_name("child.py")
         paths = json.dumps([list(endpoint.import_path), endpoint.moved])
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-B", str(program), str(file), function, paths],
             cwd=endpoint.folder,
+            env=lane.environment if lane else None,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,  # so that what it starts can be stopped with it
@@ -94,10 +110,10 @@ class _Child:
         return dict(json.loads(line))
 
     def kill(self) -> int:
-        with suppress(OSError):
-            if self._process.returncode is None and sys.platform != "win32":
-                os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.kill()
+        if self._process.returncode is None:
+            kill_group(self._process)
+        if self.lane:
+            self.lane.close()
         with suppress(OSError):
             assert self._process.stdin
             self._process.stdin.close()
@@ -107,8 +123,8 @@ class _Child:
 class FunctionModel:
     """Asks a user's function. It keeps one child process for each call in flight."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
+    def __init__(self, endpoint: Endpoint, relay: "Relay | None" = None) -> None:
+        self._endpoint, self._relay = endpoint, relay
         self._idle: queue.SimpleQueue[_Child] = queue.SimpleQueue()
         self._children: set[_Child] = set()
         self._closed = False
@@ -130,7 +146,7 @@ class FunctionModel:
         return answer
 
     def _start(self) -> _Child:
-        child = _Child(self._endpoint)
+        child = _Child(self._endpoint, self._relay.lane() if self._relay else None)
         self._children.add(child)
         if self._closed:  # by Ctrl-C, while this one was starting
             child.kill()
@@ -146,9 +162,19 @@ class FunctionModel:
             child = self._idle.get_nowait()
         except queue.Empty:
             child = self._start()
-        answer = self._ask(child, call_of(request, self.keywords), self._endpoint.timeout)
-        self._idle.put(child)
-        return reply_of(answer)
+        is_alive = False
+
+        def run() -> Reply:
+            nonlocal is_alive
+            answer = self._ask(child, call_of(request, self.keywords), self._endpoint.timeout)
+            is_alive = True
+            return reply_of(answer)
+
+        try:
+            return child.lane.attempt(request, run) if child.lane else run()
+        finally:
+            if is_alive:
+                self._idle.put(child)
 
     def close(self) -> None:
         """Stops the child processes."""

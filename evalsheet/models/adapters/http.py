@@ -16,6 +16,7 @@ from evalsheet.models.headers import filled_headers
 from evalsheet.models.replies import read_body
 
 _MOST_CONNECTIONS = 1024
+NOT_CONNECTED = (exceptions.ConnectTimeoutError, exceptions.SSLError, exceptions.ProxyError)
 
 
 class Response(NamedTuple):
@@ -25,7 +26,8 @@ class Response(NamedTuple):
     headers: Mapping[str, str]
 
 
-def _pools(url: str) -> urllib3.PoolManager:
+def pools_for(url: str) -> urllib3.PoolManager:
+    """Connections to a server, through any proxy and with the certificates that are trusted."""
     proxy = network.proxy_for(url)
     needs_tls = url.lower().startswith("https:") or proxy.startswith("https:")
     tls = network.tls_context() if needs_tls else None
@@ -42,7 +44,8 @@ def _pools(url: str) -> urllib3.PoolManager:
     return urllib3.ProxyManager(proxy, proxy_headers=headers, proxy_ssl_context=tls, **options)
 
 
-def _chunks(response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
+def chunks_of(response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
+    """The decoded body, in parts as they arrive."""
     while not response.closed and (chunk := response.read1(65536, decode_content=True)):
         yield chunk
     if "content-encoding" in response.headers:  # the decompressor may still hold some
@@ -58,7 +61,7 @@ class Poster:
         if key := endpoint.key():
             self._headers["authorization"] = f"Bearer {key}"
         self._headers |= filled_headers(endpoint.headers)
-        self._pool = _pools(url).connection_from_url(url)
+        self._pool = pools_for(url).connection_from_url(url)
         forwarded = self._pool.proxy is not None and url.startswith("http:")
         self._target = url if forwarded else urllib3.util.parse_url(url).request_uri
         connect = min(network.CONNECT_SECONDS, endpoint.timeout)
@@ -80,17 +83,13 @@ class Poster:
                 preload_content=False,
             )
             try:
-                content = read_body(_chunks(response), started, endpoint.timeout)
+                content = read_body(chunks_of(response), started, endpoint.timeout)
             except BaseException:
                 response.close()
                 raise
             finally:
                 response.release_conn()
-        except (
-            exceptions.ConnectTimeoutError,
-            exceptions.SSLError,
-            exceptions.ProxyError,
-        ) as error:
+        except NOT_CONNECTED as error:
             raise network.not_connected(endpoint, error) from None
         except exceptions.ReadTimeoutError:
             raise timed_out(endpoint.timeout) from None

@@ -10,7 +10,7 @@ from evalsheet.models.adapters.chat import messages
 from evalsheet.models.adapters.http import Poster
 from evalsheet.models.endpoint import Endpoint
 from evalsheet.models.failures import CallFailed
-from evalsheet.models.replies import make_reply
+from evalsheet.models.streams import reply_in
 from evalsheet.sheet.prompts import Template
 
 _DEFAULT_BODY = '{"prompt": {prompt}, "input": {input}}'
@@ -67,7 +67,8 @@ class ServiceModel:
         else:
             self._body = self._body or Body(self._endpoint.body, request.cells)
             sent = self._body.fill(request)
+        content, headers = self._post(sent)
         try:
-            return make_reply(self._post(sent).content.decode("utf-8-sig"))
+            return reply_in(content.decode("utf-8-sig"), headers, self._endpoint.answer)
         except UnicodeDecodeError:
             raise CallFailed(f"{self._endpoint.name} answered, but not in UTF-8") from None

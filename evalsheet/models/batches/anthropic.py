@@ -7,7 +7,8 @@ from typing import Any, cast
 import anthropic
 
 from evalsheet.core.records import Json, Request
-from evalsheet.models.adapters import anthropic as messages
+from evalsheet.models.adapters import messages
+from evalsheet.models.adapters.anthropic import SAMPLING, VERSION_WITH_SAMPLING, client
 from evalsheet.models.batches import api
 from evalsheet.models.endpoint import Endpoint
 from evalsheet.store.ledger import Batch
@@ -35,15 +36,13 @@ class AnthropicBatches:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._batches = messages.client(endpoint).messages.batches
+        self._batches = client(endpoint).messages.batches
 
     def item(self, custom_id: str, request: Request) -> Json:
         return {"custom_id": custom_id, "params": messages.body(self._endpoint.model, request)}
 
     def submit(self, batch: Batch, items: Sequence[Json]) -> str:
-        headers = (
-            messages.VERSION_WITH_SAMPLING if messages.SAMPLING & {*items[0]["params"]} else {}
-        )
+        headers = VERSION_WITH_SAMPLING if SAMPLING & {*items[0]["params"]} else {}
         with api.translated_errors(anthropic, self._endpoint):
             return self._batches.create(requests=cast(Any, items), extra_headers=headers).id.strip()
 

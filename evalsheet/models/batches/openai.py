@@ -8,7 +8,8 @@ from typing import Final
 import openai
 
 from evalsheet.core.records import Json, Request
-from evalsheet.models.adapters import openai as responses
+from evalsheet.models.adapters import responses
+from evalsheet.models.adapters.openai import client
 from evalsheet.models.batches import api
 from evalsheet.models.endpoint import Endpoint
 from evalsheet.models.failures import CallFailed
@@ -25,7 +26,7 @@ class OpenAIBatches:
     most_requests, most_bytes = 50_000, 200_000_000
 
     def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint, self._client = endpoint, responses.client(endpoint)
+        self._endpoint, self._client = endpoint, client(endpoint)
 
     def item(self, custom_id: str, request: Request) -> Json:
         body = responses.body(self._endpoint.model, request)

@@ -132,9 +132,9 @@ def _why(folder: Path, ref: str) -> str:
     judged_live = baseline and not baseline.judge_replayed and baseline.grading.get("judge")
     named = (settings.model, settings.judge or judged_live, settings.embedder)
     specs = [parse_spec(spec) for spec in named if spec]
-    if any(spec.provider.kind == "service" for spec in specs[1:]):
-        return "git cannot see what is behind the judge's URL"
-    if not any(spec.provider.makes_calls for spec in specs):
+    if any(spec.provider.is_opaque for spec in specs[1:]):
+        return "git cannot see what is behind the judge's URL or command"
+    if settings.replay or not any(spec.provider.makes_calls for spec in specs):
         return "it makes no calls"
     plug_ins = fingerprints.of_plug_ins(inputs)
     then = Revision(folder, commit).baseline

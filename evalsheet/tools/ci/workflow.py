@@ -273,7 +273,7 @@ def _codeowners(folder: Path, root: Path, settings: Settings, workflow: Path) ->
     sheet = settings.tests or ("tests.xlsx" if excel else "tests.csv")
     specs = (role.spec for role in roles(settings))
     recordings = [RECORDINGS, *(file for provider, file in specs if provider.kind == "replay")]
-    names = (sheet, BASELINE, FILE, *SCRIPTS, *recordings)
+    names = (sheet, BASELINE, FILE, *SCRIPTS, *recordings, *filter(None, [settings.replay]))
     paths = [*((folder / name).resolve() for name in names), workflow, root / ".github/CODEOWNERS"]
     inside = (path.relative_to(root).as_posix() for path in paths if path.is_relative_to(root))
     return ["/" + path.replace(" ", "\\ ") + " @OWNER" for path in dict.fromkeys(inside)]

@@ -25,7 +25,7 @@ from evalsheet.tools.review.changes import Changes, Planner
 from evalsheet.tools.review.marks import Mark
 from evalsheet.usercode import environment
 
-_OF_THE_LAST_RUN = ("tests", "encoding", "prompt", "system", "tools", "extract")
+_OF_THE_LAST_RUN = ("tests", "encoding", "prompt", "system", "tools", "extract", "answer")
 
 
 @dataclass(frozen=True)
