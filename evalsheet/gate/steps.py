@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from evalsheet.core import git, hints
-from evalsheet.core.records import Costs, Expense, Json
+from evalsheet.core.records import Costs, Expense, Json, Relayed
 from evalsheet.core.snapshots import Baseline, Results, score_of
 from evalsheet.core.text import digest
 from evalsheet.errors import InputError
@@ -180,7 +180,10 @@ class Gate:
                 old and case.tool_results is None and (old.status == "pass" or old.counts.runs == 1)
             )
             if old and is_whole and classify(old, new) in ("broke", "worse"):
-                outcomes = grader.grade(case, stored_reply(old.answer, "complete"))
+                # The baseline holds an application's answer, and not the tool calls behind it.
+                unseen = Relayed(0, None, None) if self._inputs.settings.relay else None
+                answer = replace(stored_reply(old.answer, "complete"), relayed=unseen)
+                outcomes = grader.grade(case, answer)
                 failed = {o.check for o in outcomes if o.status == "fail" and not o.check.rule}
                 found |= {case.id} if failed & lost_checks(old, new) else set()
         return found

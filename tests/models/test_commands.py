@@ -66,3 +66,9 @@ def test_a_word_that_is_split_across_events_is_found(suite, server):
     suite.sheet("a,q,Acme,not_contains")
     assert "--answer" in suite("run", "--model", server.url, code=3).out
     assert suite("run", "--model", server.url, "--answer", "token", "--json").json["failed"] == 1
+
+
+def test_the_audit_puts_its_wrong_replies_where_answer_reads(suite):
+    suite.sheet("a,It takes 5 days,5,contains")
+    suite("run", "--model", "exec:cat", "--body", '{"a": {input}}', "--answer", "a")
+    assert suite("audit", "--json", code=1).json["weak"]

@@ -295,3 +295,21 @@ def test_a_stream_of_anthropics_sdk(suite, server, app):
         done = suite("run", "--json").json
         assert (done["passed"], done["cost"]) == (1, cost)
     assert [seen.path for seen in server.seen] == ["/v1/messages"]
+
+
+def test_a_lost_tool_call_is_the_applications_drop_and_no_change_of_a_check(suite, server, app):
+    app("def answer(prompt):\n    chat(prompt)\n    return 'done'\n")
+    suite.sheet("a,q,weather,tool_call")
+    calling = success("", "")
+    calling["choices"][0]["message"]["tool_calls"] = [WEATHER]
+    server.answer = lambda seen: Raw(calling)
+    suite("run")
+    suite("regress", "--update")
+    server.answer = lambda seen: "no"
+    suite("run", "--no-cache")
+    done = suite("regress", "--json", code=1).json
+    assert (
+        done["broke"] == ["a"]
+        and len(server.seen) > 7
+        and "changed its verdict" not in str(done["notes"])
+    )

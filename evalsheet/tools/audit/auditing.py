@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from evalsheet.checks.grading import Similarity
+from evalsheet.checks.grading import Grader, Similarity
 from evalsheet.checks.judge import has_a_score
-from evalsheet.checks.loading import is_paid
-from evalsheet.core.records import Case, Json, Outcome, Question, Reply, Run
+from evalsheet.checks.loading import is_paid, traits_of
+from evalsheet.core.records import Case, Check, Json, Outcome, Question, Reply, Run
 from evalsheet.core.secrets import HIDDEN_IN_REPLY
 from evalsheet.core.snapshots import request_cells
 from evalsheet.core.stats import weighted_score
@@ -38,7 +38,7 @@ from evalsheet.tools.audit.wrong import (
 from evalsheet.tools.calibrate.asking import Asker, Progress, Report, judge_settings
 from evalsheet.tools.calibrate.measure import judge_spend_line
 
-_FROM_THE_LAST_RUN = ("tests", "encoding", "prompt", "system", "tools", "extract")
+_FROM_THE_LAST_RUN = ("tests", "encoding", "prompt", "system", "tools", "extract", "answer")
 _NO_RIGHT_REPLY = "no right reply is known. Run the suite, or type one in fake_reply."
 _FORBIDS = "the rubric only forbids something, so an off-topic reply may fairly pass it."
 _NOT_EMBEDDED = "similar is tried only when the audit is given --embedder SPEC."
@@ -91,6 +91,14 @@ def _replies_seen(folder: Path, run: Run | None, cases: Sequence[Case]) -> dict[
         for case in cases
         for replies in [dict.fromkeys([*seen.get(case.id, ()), case.cells.get("fake_reply", "")])]
     }
+
+
+def _with_answer_as_field(grader: Grader, case: Case) -> Case:
+    def placed(check: Check) -> Check:
+        reads_it = not (check.field or traits_of(grader.registry, check).tool_calls)
+        return replace(check, field=grader.answer) if reads_it else check
+
+    return replace(case, checks=tuple(map(placed, case.checks)))
 
 
 class _Tried:
@@ -155,6 +163,9 @@ class _Audit:
         cases = [
             case for case in inputs.cases if not (case.skip or inputs.grader.is_unscored(case))
         ]
+        if settings.answer:  # wrong replies are built field by field
+            cases = [_with_answer_as_field(inputs.grader, case) for case in cases]
+            inputs.grader.answer = ""
         seen = _replies_seen(folder, run, cases)
         replies = [reply for each in seen.values() for reply in each]
         trials = Trials(inputs.grader, replies, similarity)
