@@ -18,6 +18,12 @@ OFFLINE = [
 ]
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Many tests wait for a timeout or a server, which would leave a core idle."""
+    return min(2 * os.cpu_count(), 8)
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
         if NOT_PURE.isdisjoint(item.fixturenames):
