@@ -29,6 +29,7 @@ lint: .venv/installed-dev
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/race.py
+	$(BIN)/python benchmarks/relay.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

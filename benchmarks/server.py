@@ -9,6 +9,7 @@ from collections import Counter, deque
 from contextlib import suppress
 
 LIFETIME_SECONDS = 900
+STREAM_PAUSE_SECONDS = 0.1
 ERRORS = {
     "key": (401, {"type": "authentication_error", "message": "invalid key"}),
     "quota": (429, {"type": "insufficient_quota", "message": "the credit balance is too low"}),
@@ -33,6 +34,22 @@ def reply_to(route: bytes, body: bytes) -> object:
         return {"status": "completed", "output": [item], "usage": usage}
     choice = {"index": 0, "finish_reason": "stop", "message": {"content": word}}
     return {"choices": [choice], "usage": {"prompt_tokens": 20, "completion_tokens": 3}}
+
+
+async def stream(writer: asyncio.StreamWriter) -> None:
+    """A stream of Chat Completions, with a pause after its first event."""
+
+    def send(data: str) -> None:
+        event = f"data: {data}\n\n".encode()
+        writer.write(b"%x\r\n%b\r\n" % (len(event), event))
+
+    writer.write(b"HTTP/1.1 200 -\r\ncontent-type: text/event-stream\r\n")
+    writer.write(b"transfer-encoding: chunked\r\n\r\n")
+    send(json.dumps({"choices": [{"delta": {"content": "first"}}]}))
+    await asyncio.sleep(STREAM_PAUSE_SECONDS)
+    send(json.dumps({"choices": [{"delta": {}, "finish_reason": "stop"}]}))
+    send("[DONE]")
+    writer.write(b"0\r\n\r\n")
 
 
 class Model:
@@ -74,7 +91,10 @@ class Model:
         with suppress(asyncio.IncompleteReadError, ConnectionError):
             while not (head := await reader.readuntil(b"\r\n\r\n")).startswith(b"GET"):
                 length = int(re.findall(rb"(?i)content-length: *(\d+)", head)[0])
-                writer.write(await self.answer(head.split()[1], await reader.readexactly(length)))
+                if b'"stream": true' in (body := await reader.readexactly(length)):
+                    await stream(writer)
+                else:
+                    writer.write(await self.answer(head.split()[1], body))
             writer.write(http(200, self.counts))
         writer.close()
 
