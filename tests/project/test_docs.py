@@ -84,14 +84,19 @@ class Terminal:
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if "```console" in read(name)])
-def test_examples(name, tmp_path):
-    folder = Folder(tmp_path)
+def test_examples(name, tmp_path, server):
+    folder, page = Folder(tmp_path), read(name)
+    untracked = shutil.ignore_patterns(".evalsheet")
     if name == "README.md":
         clone(folder)
     elif name.startswith("examples"):
-        untracked = shutil.ignore_patterns(".evalsheet")
         shutil.copytree((ROOT / name).parent, tmp_path, ignore=untracked, dirs_exist_ok=True)
-    Terminal(folder).follow(read(name))
+    for example in re.findall(r"^\$ cd (examples/\w+)$", page, re.MULTILINE):
+        shutil.copytree(ROOT / example, tmp_path / example, ignore=untracked)
+    # The RAG guide's model repeats its context. Any other page must need no provider.
+    server.answer = lambda seen: seen.body["instructions"]
+    provider = {"OPENAI_BASE_URL": server.url} if name == "docs/guides/rag.md" else {}
+    Terminal(folder, **provider).follow(page)
 
 
 def test_the_tutorial_with_a_key(tmp_path, server):
