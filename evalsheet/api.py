@@ -49,6 +49,8 @@ def run_suite(
 def dry_run(folder: Path, flags: Mapping[str, object]) -> Json:
     """How many calls a run would make, and the most that they could cost."""
     with set_up(folder, {**flags, "dry_run": True}) as setup:
+        if setup.calls.is_relayed(setup.plan.endpoint):
+            log.warning("This counts the application's runs. Its own calls are known only then.")
         return estimate(setup.plan, setup.calls)
 
 

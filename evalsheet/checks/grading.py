@@ -228,7 +228,7 @@ class Grader:
             text = reply.with_calls()
         elif reply.relayed and (traits.tool_calls or check.field == "tool_calls"):
             text = text if lists_its_own else _with_relayed_calls(reply)
-        elif self.answer and not (check.field or traits.tool_calls):
+        elif self.answer and traits.reads_answer and not check.field:
             text = _answer_in(text, self.answer)
         if self.extract and not (reply.relayed and traits.tool_calls and not lists_its_own):
             part = last_group(self.extract, text if traits.takes_schema else nfc(text))

@@ -150,6 +150,7 @@ def _replacing(standard: Definition, own: Definition) -> Definition:
         metric=own.traits.metric or (known.metric and not standard.paid),
         json_field=known.json_field,
         tool_calls=known.tool_calls,
+        beside_answer=known.beside_answer,
         example=known.example,
     )
     return replace(own, traits=traits)

@@ -73,7 +73,13 @@ class Traits:
     classifies: bool = False  # `expected` is one of a few labels, so it gives a confusion matrix
     json_field: bool = False  # a `field` reaches it as JSON, so a string keeps its quotes
     tool_calls: bool = False  # it reads the reply's tool calls
+    beside_answer: bool = False  # it reads keys of the whole reply, so --answer does not apply
     example: Callable[[str], object] | None = None  # from `expected`, the least JSON that passes
+
+    @property
+    def reads_answer(self) -> bool:
+        """Whether, with no field, it is given only the part that --answer names."""
+        return not (self.tool_calls or self.beside_answer)
 
     @property
     def takes_schema(self) -> bool:

@@ -51,7 +51,10 @@ def _retrieves_one_of(ctx: Context, k: int = 0) -> Verdict:
 
 
 @built_in(
-    "recall@k", Traits("json", metric=True, example=_retrieving), _ids_and_bar, _retrieves_one_of
+    "recall@k",
+    Traits("json", metric=True, beside_answer=True, example=_retrieving),
+    _ids_and_bar,
+    _retrieves_one_of,
 )
 def recall(ctx: Context, k: int = 0) -> Verdict:
     """The share of the expected ids in the first `k` retrieved reaches the bar."""
@@ -63,7 +66,12 @@ def recall(ctx: Context, k: int = 0) -> Verdict:
     return Verdict(value >= bar, "" if value >= bar else reason, value)
 
 
-@built_in("mrr", Traits("json", metric=True, example=_retrieving), _ids_and_bar, _retrieves_one_of)
+@built_in(
+    "mrr",
+    Traits("json", metric=True, beside_answer=True, example=_retrieving),
+    _ids_and_bar,
+    _retrieves_one_of,
+)
 def mrr(ctx: Context) -> Verdict:
     """The reciprocal rank of the first expected id reaches the bar."""
     relevant, bar = _ids_and_bar(ctx.expected)
@@ -80,7 +88,9 @@ def _cites_one_of(ctx: Context) -> bool:
     return bool(cited if ctx.expected.lower() == "any" else cited & {*_expected_ids(ctx.expected)})
 
 
-@built_in("cites", Traits("json", example=_citing), _expected_ids, _cites_one_of)
+@built_in(
+    "cites", Traits("json", beside_answer=True, example=_citing), _expected_ids, _cites_one_of
+)
 def cites(ctx: Context) -> Verdict:
     """The reply cites the expected ids, and nothing that it did not retrieve."""
     cited, retrieved = _ids(ctx.actual, "citations"), set(_ids(ctx.actual, "retrieved"))

@@ -195,6 +195,7 @@ class Results(Snapshot):
     cases: Sequence[Case] = ()
     subject: str = ""  # a fingerprint of what was tested: the version and its code
     altered: bool = False  # the suite's own runner changed replies
+    calls_replayed: bool = False  # the application ran, and a recording answered its model calls
     p95_seconds: float | None = None
     lacks_tokens: bool = False  # the model has a price, but a reply had no token counts
 

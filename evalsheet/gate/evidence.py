@@ -66,9 +66,10 @@ class Evidence:
         return self.record_p_value is not None and self.record_p_value <= record.SUITE_LEVEL
 
 
-def is_live(results: Snapshot) -> bool:
+def is_live(results: Results) -> bool:
     """Whether asking again could give another reply."""
-    return not results.replayed and parse_spec(results.model).provider.makes_calls
+    is_recorded = results.replayed or results.calls_replayed
+    return not is_recorded and parse_spec(results.model).provider.makes_calls
 
 
 def is_application(snapshot: Snapshot) -> bool:

@@ -39,7 +39,7 @@ def _settings_of_last_run(last: LastRun) -> Settings:
     settings = merge(then | last.keys | given, last.flags)
     settings = settings if "judge" in then else replace(settings, judge="")
     settings = settings if "embedder" in then else replace(settings, embedder="")
-    settings = replace(settings, replay=then.get("replay", ""))  # --record may have overruled it
+    settings = replace(settings, replay="")  # the results are live, so --record overruled it
     # Samples of another model or prompt must never excuse a drop.
     now = fingerprints.tracked_settings(last.folder, settings)
     other = [name for name in {**then, **now} if then.get(name) != now.get(name)]

@@ -175,6 +175,7 @@ def snapshot_of(run: Run, cases: Sequence[Case]) -> Results:
         summary["metrics"],
         served=summary.get("served", ()),
         cases=cases,
+        calls_replayed="replay" in summary["settings"],
         altered=summary.get("altered", False),
     )
 

@@ -72,3 +72,9 @@ def test_the_audit_puts_its_wrong_replies_where_answer_reads(suite):
     suite.sheet("a,It takes 5 days,5,contains")
     suite("run", "--model", "exec:cat", "--body", '{"a": {input}}', "--answer", "a")
     assert suite("audit", "--json", code=1).json["weak"]
+
+
+def test_retrieval_checks_read_beside_the_answer(suite):
+    suite.sheet("a,hi,d1,recall@1", "b,hi,hi,exact_match")
+    flags = ("--model", "exec:cat", "--body", '{"a": {input}, "retrieved": ["d1"]}')
+    assert suite("run", *flags, "--answer", "a", "--json").json["passed"] == 2

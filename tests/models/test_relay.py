@@ -261,6 +261,8 @@ def test_an_agent_on_openais_sdk_is_checked_shown_recorded_and_replayed(suite, s
     suite.env["OPENAI_API_KEY"] = ""
     assert suite("run", "--replay", "calls.jsonl", "--json").json["calls"] == 0
     assert suite.read("results/results.csv") == live and len(server.seen) == 2
+    suite("regress", "--update")
+    assert '"record"' not in suite.read("baseline.json")  # a replay says nothing of steadiness
     app(source.replace("sunny", "wet"))
     assert "--record calls.jsonl" in suite("run", "--replay", "calls.jsonl", code=3).out
 

@@ -89,6 +89,7 @@ class _Attempt:
         if steps and steps[-1] == Message("assistant", reply.text):
             steps.pop()
         usages = [each.usage for each in calls if each.usage]
+        total = Usage(sum(u.input for u in usages), sum(u.output for u in usages))
         unknown = [] if is_all else [None]
         relayed = Relayed(
             len(calls),
@@ -98,7 +99,7 @@ class _Attempt:
         return replace(
             reply,
             relayed=relayed,
-            usage=Usage(sum(u.input for u in usages), sum(u.output for u in usages)),
+            usage=usages[0] if len(usages) == 1 else total,
             cost=_total([*(each.cost for each in calls), *unknown]) if calls else None,
             seconds=seconds + self._saved_seconds,
             cached=bool(calls) and all(each.cached for each in calls),

@@ -95,7 +95,7 @@ def _replies_seen(folder: Path, run: Run | None, cases: Sequence[Case]) -> dict[
 
 def _with_answer_as_field(grader: Grader, case: Case) -> Case:
     def placed(check: Check) -> Check:
-        reads_it = not (check.field or traits_of(grader.registry, check).tool_calls)
+        reads_it = not check.field and traits_of(grader.registry, check).reads_answer
         return replace(check, field=grader.answer) if reads_it else check
 
     return replace(case, checks=tuple(map(placed, case.checks)))
