@@ -373,6 +373,8 @@ def merge(keys: Json, flags: Mapping[str, object]) -> Settings:
         if OPTIONS[name].kind is float:
             values[name] = float(value)  # 0 and 0.0 must give one fingerprint and one cache key
     given = frozenset(values)
+    if flags.get("replay") and flags.get("relay") is False:
+        raise InputError("--replay works through the relay. Drop it, or drop --no-relay.")
     if values.get("replay"):  # it needs the relay, and a new recording needs live calls
         values["relay"] = flags.get("relay", True)
         values["replay"] = values["replay"] if values["relay"] and not values.get("record") else ""

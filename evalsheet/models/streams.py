@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from evalsheet.core.records import Json, Reply
-from evalsheet.core.text import clip, json_line
+from evalsheet.core.text import clip, json_line, listed
 from evalsheet.models.apis import APIS, MALFORMED
 from evalsheet.models.failures import CallFailed, server_message
 from evalsheet.models.replies import ending_of, make_reply
@@ -138,12 +139,34 @@ def _text_at(steps: Sequence[str], value: Any) -> str | None:
     return None
 
 
+def _text_of(events: Sequence[Event], steps: Sequence[str]) -> str | None:
+    """The texts at this path, joined. The path may start with the kind of event that is meant."""
+    by_kind: dict[str, list[str]] = {}
+    for name, _, data in events:
+        said = data if isinstance(data, dict) else {}
+        kind = str(said.get("type") or said.get("event") or name)
+        for value in (data, {kind: data}):
+            if (text := _text_at(steps, value)) is not None:
+                by_kind.setdefault(kind, []).append(text)
+                break
+    kinds = [kind for kind, texts in by_kind.items() if any(texts)] or [*by_kind][:1]
+    if kinds[1:]:  # such as reasoning beside the answer, or the whole text after its parts
+        raise CallFailed(
+            f"the stream has that text in several kinds of event: {listed(kinds)}. Start the path "
+            f"with the one that is the reply, as in --answer {'.'.join([kinds[-1], *steps])}"
+        )
+    if not kinds:
+        return None
+    texts = [*filter(None, by_kind[kinds[0]])]
+    is_cumulative = texts[2:] and all(b.startswith(a) and b != a for a, b in pairwise(texts))
+    return texts[-1] if is_cumulative else "".join(texts)
+
+
 def _of_any_format(events: Sequence[Event], answer: str) -> Reply:
     events = [event for event in events if event.text.strip() != DONE]
     steps = re.findall(r"[^.\[\]]+", answer)
-    found = [text for e in events if steps and (text := _text_at(steps, e.data)) is not None]
-    if found:  # as JSON with the text at that path, which is where the checks will look for it
-        nested: object = "".join(found)
+    if steps and (text := _text_of(events, steps)) is not None:
+        nested: object = text  # as JSON with that path, which is where the checks will look
         for step in reversed(steps):
             nested = {step: nested}
         return make_reply(json_line(nested))

@@ -10,11 +10,13 @@ from typing import NamedTuple
 from evalsheet.core.records import Case, Job, Question, Reply, Request
 from evalsheet.core.text import listed
 from evalsheet.errors import InputError, NoVerdict
+from evalsheet.models.calls import Calls
 from evalsheet.models.responder import Responder, cosine, embedding_request
 from evalsheet.runs.plan import Plan
 from evalsheet.runs.requests import Exchange, input_for_judge
 from evalsheet.settings import ROLES
 from evalsheet.store.exchanges import stored_reply
+from evalsheet.store.responses import start_refresh
 from evalsheet.store.results import read_run
 
 LookUp = Callable[[Responder, Request], Reply | None]
@@ -132,7 +134,7 @@ def require_recordings(plan: Plan) -> None:
         raise InputError(*problems)
 
 
-def forget_cached(plan: Plan, out: str) -> None:
+def forget_cached(plan: Plan, calls: Calls, out: str) -> None:
     """Sets aside the replies that --no-cache will replace, so that any run can finish that."""
     answers: dict[str, str] = {}
 
@@ -148,3 +150,5 @@ def forget_cached(plan: Plan, out: str) -> None:
     for role, responder in (("judge", plan.judge), ("model", plan.model)):
         if responder and responder.cache:
             responder.cache.forget(requests_of(role, foreseen))
+    if calls.is_relayed(plan.endpoint):
+        start_refresh(calls.store, requests_of("model", foreseen))

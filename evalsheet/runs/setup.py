@@ -174,7 +174,7 @@ def in_turn(setup: Setup) -> Iterator[None]:
 
             discard_older_batches(plan, calls)
         if plan.inputs.settings.no_cache:
-            forget_cached(plan, setup.out)
+            forget_cached(plan, calls, setup.out)
             if plan.servers:
                 forget_samples(calls.store)
         yield

@@ -47,7 +47,7 @@ def test_answer_picks_a_part_and_is_part_of_the_grading(suite):
 
 def test_the_gate_runs_a_commands_old_version_and_watches_its_files(suite):
     suite.write("app.py", "print('yes')")
-    suite.write("evalsheet.toml", f'model = "{PYTHON}"')
+    suite.write("evalsheet.toml", f'model = "exec:{sys.executable} -S {suite / "app.py"}"')
     suite.sheet("a,q,yes,exact_match")
     suite("run")
     suite("regress", "--update")

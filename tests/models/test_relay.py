@@ -315,3 +315,31 @@ def test_a_lost_tool_call_is_the_applications_drop_and_no_change_of_a_check(suit
         and len(server.seen) > 7
         and "changed its verdict" not in str(done["notes"])
     )
+
+
+def test_the_next_run_finishes_a_refresh_that_was_cut_short(suite, server, app):
+    app("def answer(prompt):\n    return chat(prompt)\n")
+    suite.sheet(*(f"c{n},[[one]]{n},one,contains" for n in range(4)))
+    suite("run")
+    suite("run", "--no-cache", "--max-calls", 1, code=3)
+    assert [suite("run", "--json").json["calls"] for _ in range(2)] == [3, 0]
+    suite("run", "--no-cache", "--only", "c0")
+    assert suite("run", "--json").json["calls"] == 0
+
+
+@pytest.mark.parametrize(("status", "verdict"), [(401, "error"), (429, "pass")])
+def test_a_fallback_is_graded_unless_the_key_was_refused(suite, server, app, status, verdict):
+    app(
+        "def answer(prompt):\n    try:\n        return chat(prompt)\n"
+        "    except OSError:\n        return 'Sorry'\n"
+    )
+    suite.sheet("a,q,Acme,not_contains")
+    server.answer = lambda seen: error(status)
+    suite("run", code=None)
+    assert suite.results()["a"]["status"] == verdict
+
+
+def test_calls_made_while_loading_are_reported_by_a_dry_run(suite, server, app):
+    app("chat('warm up')\ndef answer(prompt):\n    return chat(prompt)\n", PRICES)
+    assert "budget_exceeded" in suite("run", "--dry-run", "--budget", 0.001, code=2).err
+    assert "$0.11" in suite("run", "--dry-run").err

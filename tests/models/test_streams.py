@@ -69,6 +69,13 @@ def test_a_known_stream_is_joined_and_one_that_breaks_off_is_an_error(form, part
         ('{"d": [{"t": "a"}]}\n{"d": [{"t": "b"}]}\n', LINES, "d.0.t", '{"d": {"0": {"t": "ab"}}}'),
         ('{"a": 1}\n{"a": 2}', {}, "", '{"a": 1}\n{"a": 2}'),
         ('{"error": "none", "a": "b"}', {}, "a", '{"error": "none", "a": "b"}'),
+        (
+            'data: {"type": "think", "t": "a"}\n\ndata: {"type": "say", "t": "b"}\n\n',
+            SSE,
+            "say.t",
+            '{"say": {"t": "b"}}',
+        ),
+        ('{"t": "y"}\n{"t": "ye"}\n{"t": "yes"}', LINES, "t", '{"t": "yes"}'),
         ("data: is plural", {}, "", "data: is plural"),
     ],
 )
@@ -89,3 +96,9 @@ def test_any_other_output(body, headers, answer, text):
 def test_a_stream_that_cannot_be_read_whole_is_an_error(body, said):
     with pytest.raises(CallFailed, match=said):
         reply_in(body, SSE, "")
+
+
+def test_texts_of_different_kinds_are_not_joined():
+    body = 'event: token\ndata: {"t": "yes"}\n\nevent: final\ndata: {"t": "yes"}\n\n'
+    with pytest.raises(CallFailed, match=r"--answer final\.t"):
+        reply_in(body, SSE, "t")

@@ -42,7 +42,15 @@ def _arguments(endpoint: Endpoint) -> list[str]:
             f"{endpoint.name}: there is no program {program} that may be run. A path starts from "
             "the suite's folder, and a script needs its interpreter, as in 'exec:node app.mjs'."
         )
-    return [str(found), *others]
+    return [_at_old_commit(word, endpoint.moved) for word in (str(found), *others)]
+
+
+def _at_old_commit(word: str, moved: tuple[str, str] | None) -> str:
+    """An absolute path into the working tree would run the new code as the old version."""
+    if moved and word.startswith(moved[0] + os.sep):
+        there = moved[1] + word.removeprefix(moved[0])
+        return there if os.path.exists(there) else word
+    return word
 
 
 def _size(file: IO[bytes]) -> int:

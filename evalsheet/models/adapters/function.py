@@ -153,7 +153,7 @@ class FunctionModel:
         loaded = self._ask(child, None, max(_LOAD_SECONDS, self._endpoint.timeout))
         if "error" in loaded:
             child.kill()
-            raise CallFailed(loaded["error"])
+            raise (child.lane.refusal if child.lane else None) or CallFailed(loaded["error"])
         self.keywords = loaded["keywords"]
         return child
 

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache
 
 import urllib3
@@ -15,7 +15,7 @@ from evalsheet.core.records import Json, Reply, Usage
 from evalsheet.core.secrets import holds_a_secret
 from evalsheet.models.adapters import network
 from evalsheet.models.adapters.http import NOT_CONNECTED, chunks_of, pools_for
-from evalsheet.models.failures import CallFailed
+from evalsheet.models.failures import CallFailed, server_message
 from evalsheet.models.prices import Prices, lacking_price, price_of
 from evalsheet.models.relay.call import Call
 from evalsheet.models.relay.server import Answering
@@ -35,6 +35,7 @@ _NOT_PASSED_ON = re.compile(
     r"|accept-encoding"
 )
 _EVENT_END = re.compile(rb"(?<=\n\n)|(?<=\r\n\r\n)")
+_NO_ACCESS = (401, 402)  # any other error is one that an application may be built to handle
 _MOST_KEPT_BYTES = 100_000_000  # of one response
 
 
@@ -49,6 +50,7 @@ class Answered:
     list_cost: float | None = None
     response: Response | None = None  # if it may be stored
     cached: bool = False
+    no_access: str = ""  # why, if the key was refused or the provider could not be reached
     is_good: bool = True  # an error, or half a reply, is what an SDK tries again
 
 
@@ -61,6 +63,7 @@ class Sending:
     number: int
     earlier: Mapping[str, int]  # by id, the tokens of the attempt's replies
     is_over: threading.Event
+    since: float  # a cached response from before this time is not used
 
 
 @dataclass
@@ -74,7 +77,6 @@ class Forwarder:
     tally: Spending
     halt: Halt
     pace: Pace
-    _fresh_keys: set[str] = field(default_factory=set)  # under --no-cache, those of this run
 
     def __post_init__(self) -> None:
         self._pools, self._prices = cache(pools_for), cache(self._price_of)
@@ -86,20 +88,17 @@ class Forwarder:
             if found is None:
                 raise CallFailed(
                     f"{self.settings.replay} has no reply to a call of {call.model or call.route}. "
-                    f"If the application has changed, run it with --record {self.settings.replay}"
+                    f"If the application has changed, run --relay --record {self.settings.replay}"
                 )
             return self._play(call, found, answering)
         store = self.store if call.is_self_contained else None
         key = call.cache_key(sending.repeat, sending.number) if store else ""
         with store.turn(key) if store else nullcontext():
-            may_read = key in self._fresh_keys or not self.settings.no_cache
-            if store and may_read and (found := read_response(store, key)):
+            if store and (found := read_response(store, key, sending.since)):
                 return self._play(call, found, answering)
             answered = self._pay_for(call, sending, answering)
             if store and answered.response:
                 keep_response(store, key, answered.response)
-                if self.settings.no_cache:
-                    self._fresh_keys.add(key)
             return answered
 
     def _price_of(self, upstream: Upstream, model: str) -> Prices | None:
@@ -153,7 +152,9 @@ class Forwarder:
             except CallFailed as failure:
                 self.tally.failed.append(failure.kind)
                 charged = most if failure.kind == "dropped" else 0.0
-                return Answered(cost=0.0, list_cost=0.0, is_good=False)
+                lacks_access = call.api and failure.kind not in ("case", "dropped")
+                no_access = failure.message if lacks_access else ""
+                return Answered(cost=0.0, list_cost=0.0, no_access=no_access, is_good=False)
             answered = self._read(call, response)
             if call.api:
                 prices = self._prices(call.upstream, call.model)
@@ -215,7 +216,12 @@ class Forwarder:
             answering.error(502, failure.message, is_final=False)
             raise failure from None
         if not 200 <= response.status < 300:
-            raise CallFailed(f"HTTP {response.status}")
+            said = call.upstream.endpoint.hide_query(kept.decode(errors="replace"))
+            for secret in filter(None, call.credentials):
+                said = said.replace(secret, "[secret]")
+            said = server_message(said)
+            message = f"{call.upstream.endpoint.base_url} answered HTTP {response.status} ({said})"
+            raise CallFailed(message, "denied" if response.status in _NO_ACCESS else "case")
         return Response(kind, kept.decode(errors="replace"), round(time.monotonic() - started, 4))
 
 

@@ -12,6 +12,7 @@ from typing import Self
 
 from evalsheet.core.records import Message, Model, Relayed, Reply, Request, Usage
 from evalsheet.core.secrets import hide_secrets
+from evalsheet.core.text import dollars
 from evalsheet.models.apis import EMBEDDINGS
 from evalsheet.models.failures import CallFailed
 from evalsheet.models.relay.call import Call
@@ -19,6 +20,7 @@ from evalsheet.models.relay.forwarding import Answered, Forwarder, Sending
 from evalsheet.models.relay.server import Answering, Server
 from evalsheet.models.relay.upstreams import Upstream, environment_for
 from evalsheet.store.recordings import RecordedCall
+from evalsheet.store.responses import refreshed_at
 
 log = logging.getLogger("evalsheet")
 NO_CALL = (
@@ -36,8 +38,9 @@ def _total(amounts: Sequence[float | None]) -> float | None:
 class _Attempt:
     """The calls of one attempt at a case, which may be made from several threads."""
 
-    def __init__(self, repeat: int) -> None:
-        self.repeat, self.is_over = repeat, threading.Event()
+    def __init__(self, repeat: int = 0, since: float = 0.0) -> None:
+        self.repeat, self._since, self.is_over = repeat, since, threading.Event()
+        self._no_access = ""  # of the last call to a model, unless a later one made up for it
         self.refusal: CallFailed | None = None
         self._lock = threading.Condition()
         self._sent: set[tuple[str, int]] = set()
@@ -54,7 +57,9 @@ class _Attempt:
             number = next(n for n in count() if (call.fingerprint, n) not in self._sent)
             self._sent.add((call.fingerprint, number))
             self._in_flight += 1
-        return Sending(next(self._positions), self.repeat, number, self._tokens, self.is_over)
+        return Sending(
+            next(self._positions), self.repeat, number, self._tokens, self.is_over, self._since
+        )
 
     def end(self, call: Call, sending: Sending, answered: Answered | None) -> None:
         with self._lock:
@@ -63,6 +68,7 @@ class _Attempt:
             else:  # so that the SDK's next try is this same call, as it will be in a later run
                 self._sent.remove((call.fingerprint, sending.number))
             if answered:
+                self._no_access = answered.no_access or ("" if answered.reply else self._no_access)
                 self._calls.append(replace(answered, reply=None, response=None))
                 self._is_unreadable |= not answered.is_good and answered.cost != 0
             self._in_flight -= 1
@@ -86,6 +92,8 @@ class _Attempt:
             calls = [*self._calls]
         if self.refusal:
             raise self.refusal
+        if self._no_access:
+            raise CallFailed(f"the application went on without its model: {self._no_access}")
         if steps and steps[-1] == Message("assistant", reply.text):
             steps.pop()
         usages = [each.usage for each in calls if each.usage]
@@ -111,7 +119,7 @@ class Lane:
 
     def __init__(self, relay: "Relay") -> None:
         self._relay, self._path = relay, secrets.token_urlsafe(16)
-        self._attempt = _Attempt(0)  # for the calls that it makes while it loads
+        self._attempt = _Attempt()  # for the calls that it makes while it loads
         address = f"{relay.server.address}/{self._path}"
         is_replay = bool(relay.forwarder.recordings)
         self.environment = environment_for(address, relay.upstreams, keyless=is_replay)
@@ -123,19 +131,25 @@ class Lane:
     def __exit__(self, *error: object) -> None:
         self.close()
 
+    @property
+    def refusal(self) -> CallFailed | None:
+        """Why we refused a call that the process made while it loaded, if we did."""
+        return self._attempt.refusal
+
     def close(self) -> None:
         """Makes the address unknown again."""
         self._attempt.is_over.set()
         self._relay.server.lanes.pop(self._path, None)
 
     def attempt(self, request: Request, run: Callable[[], Reply]) -> Reply:
-        """What `run` gives, with the calls that came meanwhile. A call that we refused is an error.
+        """What `run` gives, with the calls that came meanwhile.
 
-        That holds even if the application goes on without it, since it would then be graded on
-        its fallback.
+        If we refused a call, or the application had no access to its provider, that is an error
+        even if it goes on: its fallback is not what was to be tested.
         """
-        attempt = self._attempt = _Attempt(request.repeat)
         started, forwarder = time.monotonic(), self._relay.forwarder
+        since = refreshed_at(forwarder.store, request) if forwarder.store else 0.0
+        attempt = self._attempt = _Attempt(request.repeat, since)
         try:
             reply = run()
             reply = attempt.complete(reply, time.monotonic() - started, forwarder.settings.timeout)
@@ -143,7 +157,7 @@ class Lane:
             raise attempt.refusal or failure from None
         finally:
             attempt.is_over.set()
-            self._attempt = _Attempt(0)
+            self._attempt = _Attempt()
         return replace(reply, seconds=0.0) if forwarder.recordings else reply
 
     def _serve(
@@ -217,7 +231,11 @@ class Relay:
                 self._changed.wait_for(lambda: self.has_had_a_call, _SECONDS_FOR_OTHERS)
                 self._changed.wait_for(lambda: self.has_had_a_call or not self._attempts)
             if not self.has_had_a_call:
-                raise CallFailed(f"The cap cannot be kept, because {NO_CALL}.", "fatal")
+                raise CallFailed(
+                    f"The cap cannot be kept, because {NO_CALL}. If only the first cases need no "
+                    "model, move one that does to the top.",
+                    "fatal",
+                )
             return reply
 
         return ask
@@ -239,3 +257,9 @@ class Relay:
         """Frees the port, and waits for the calls in flight."""
         self.server.close()
         self.settle()
+        spent = self.forwarder.tally.summary()
+        if self.forwarder.settings.dry_run and spent["calls"]:
+            log.warning(
+                f"Loading the application made {spent['calls']:,} of its model calls "
+                f"({dollars(spent['cost'])}). A run will find them in the cache."
+            )
