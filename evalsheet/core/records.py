@@ -96,6 +96,7 @@ class Message:
     tool_calls: tuple[ToolCall, ...] = ()
     files: tuple[Attachment, ...] = ()
     echo: str = field(default="", compare=False)  # see `Reply.echo`
+    of_prompt: bool = field(default=False, compare=False)  # an example, which no judge is shown
 
 
 @dataclass(frozen=True, slots=True)

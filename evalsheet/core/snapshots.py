@@ -158,8 +158,8 @@ class Version:
     """What it takes to ask a model as a run did. It holds no secret."""
 
     model: str
-    prompt: str
-    system: str = ""
+    prompt: str | Json  # as `source_of` gives it
+    system: str | Json = ""
     tools: Sequence[Json] = ()
     settings: Json = field(default_factory=dict)
     # Which of these came from flags, and so cannot be read from a commit.

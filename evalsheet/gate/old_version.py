@@ -20,12 +20,14 @@ from evalsheet.models.headers import shapes_reply
 from evalsheet.models.providers import parse_spec, public_url
 from evalsheet.models.schemas import read_schema
 from evalsheet.runs.fingerprints import tracked_settings
-from evalsheet.runs.inputs import DEFAULT_PROMPT, Inputs, read_template, template_text
+from evalsheet.runs.inputs import DEFAULT_PROMPT, Inputs, read_source
 from evalsheet.runs.plan import Plan
 from evalsheet.runs.requests import Requests
 from evalsheet.runs.takes import what_it_takes
 from evalsheet.settings import CONTROL, MODEL, OPTIONS, Settings, merge
-from evalsheet.sheet.prompts import Template, read_tools
+from evalsheet.sheet.prompts import read_tools
+from evalsheet.core.files import read_text
+from evalsheet.sheet.prompt_files import Source, prompt_of, source_of
 
 _OF_A_REQUEST = [n for n, o in OPTIONS.items() if o.group == MODEL and o.tracked and n != "model"]
 _OF_A_SERVER = ("base_url", "api_key_env")
@@ -52,7 +54,7 @@ def version_of(inputs: Inputs, keys: Json, model: str) -> Version | None:
     used, filed = (tracked_settings(inputs.folder, s) for s in (inputs.settings, merge(keys, {})))
     flags = [name for name in _OF_A_VERSION if used.get(name) != filed.get(name)]
     settings = _request_settings(inputs.settings, keys, inputs.schema)
-    prompts = inputs.prompt.text, inputs.system.text
+    prompts = inputs.prompt.source, inputs.system.source
     return Version(model, *prompts, list(inputs.tools), settings, flags)
 
 
@@ -65,8 +67,16 @@ def _version_at(reference: Reference, keys: Json, model: str) -> Version:
                 return found
             raise InputError(f"{reference} has no file {name}.")
 
-        prompt = template_text(copy(given.prompt or DEFAULT_PROMPT))
-        system = template_text(copy(given.system)) if given.system else ""
+        def read(name: str) -> str | None:
+            found = reference.copy_of(name, Path(scratch))
+            return read_text(found) if found else None
+
+        def source(name: str) -> Source:
+            copy(name)  # it says if there is none
+            return source_of(name, read, f"{name} at {reference}")
+
+        prompt = source(given.prompt or DEFAULT_PROMPT)
+        system = source(given.system) if given.system else ""
         tools = read_tools(copy(given.tools)) if given.tools else []
         in_file = given.schema and not given.schema.startswith("{")
         schema = read_schema(Path(scratch), copy(given.schema).name if in_file else given.schema)
@@ -144,11 +154,11 @@ def control_server(
     return ""
 
 
-def _prompt_at(folder: Path, inputs: Inputs) -> str:
+def _prompt_at(folder: Path, inputs: Inputs) -> Source:
     name = inputs.settings.prompt or DEFAULT_PROMPT
     if not (folder / name).exists() and not (inputs.folder / name).exists():
-        return inputs.prompt.text
-    return read_template(folder / name, inputs.table.columns).text
+        return inputs.prompt.source
+    return read_source(folder, name)
 
 
 @contextmanager
@@ -181,8 +191,8 @@ def control_plan(
             if not endpoint.provider.makes_calls:
                 raise InputError(f"--control: {spec} gives no fresh replies. Name a live model.")
             prompt, system = (
-                Template(text, inputs.table.columns, "its prompt")
-                for text in (old.prompt, old.system)
+                prompt_of(source, inputs.table.columns, "its prompt", role)
+                for source, role in ((old.prompt, "user"), (old.system, "system"))
             )
             inputs = replace(
                 inputs, settings=settings, prompt=prompt, system=system, tools=old.tools

@@ -24,7 +24,8 @@ from evalsheet.models.schemas import read_schema
 from evalsheet.settings import Settings
 from evalsheet.sheet.cases import REQUIRED, BadCheck, CaseReader, find_sheet, require_columns
 from evalsheet.sheet.damage import Damage, find_damage
-from evalsheet.sheet.prompts import Template, read_tools
+from evalsheet.sheet.prompts import read_tools
+from evalsheet.sheet.prompt_files import Prompt, Source, prompt_of, source_of
 from evalsheet.sheet.request_columns import read_attachment
 from evalsheet.sheet.table import Table, read_table
 
@@ -46,8 +47,8 @@ class Inputs:
     sheet: Path
     table: Table
     cases: Sequence[Case]
-    prompt: Template
-    system: Template
+    prompt: Prompt
+    system: Prompt
     tools: Sequence[Json]
     grader: Grader
     judge: RubricJudge
@@ -55,27 +56,29 @@ class Inputs:
     rules: Rules
 
 
-def _prompt(folder: Path, settings: Settings, columns: Collection[str]) -> Template:
-    path = folder / (settings.prompt or DEFAULT_PROMPT)
-    if not settings.prompt and not path.exists():
+def read_source(folder: Path, name: str) -> Source:
+    """What a prompt file of the suite in this folder holds. Raises InputError."""
+
+    def read(other: str) -> str | None:
+        return read_text(folder / other) if other == name or (folder / other).is_file() else None
+
+    return source_of(name, read, shown(folder / name))
+
+
+def _read_prompt(folder: Path, name: str, columns: Collection[str], role: str) -> Prompt:
+    source, path = read_source(folder, name), folder / name
+    return prompt_of(source, columns, shown(path), role, read_text(path))
+
+
+def _prompt(folder: Path, settings: Settings, columns: Collection[str]) -> Prompt:
+    if not settings.prompt and not (path := folder / DEFAULT_PROMPT).exists():
         if parse_spec(settings.model).provider.kind not in ("api", "replay"):
-            return Template("{input}", columns, DEFAULT_PROMPT)
+            return prompt_of("{input}", columns, DEFAULT_PROMPT)
         raise InputError(
             f"There is no {shown(path)}. Write your prompt there, with {{input}} where each case "
             "goes, or name another file with --prompt."
         )
-    return read_template(path, columns)
-
-
-def template_text(path: Path) -> str:
-    """A template's text. Editors add or drop the last line end unasked, so it is left out."""
-    # Editors add or drop the last line end unasked, and that should cost no calls.
-    return nfc(read_text(path)).rstrip("\n")
-
-
-def read_template(path: Path, columns: Collection[str]) -> Template:
-    """A template whose placeholders are all among these columns. Raises InputError."""
-    return Template(template_text(path), columns, shown(path))
+    return _read_prompt(folder, settings.prompt or DEFAULT_PROMPT, columns, "user")
 
 
 def _check_extract(text: str) -> None:
@@ -117,13 +120,13 @@ def load_inputs(folder: Path, settings: Settings, problems: Problems) -> Inputs:
     reader = CaseReader(table, read_cell, cache(partial(read_attachment, folder)))
     cases = reader.read()
     problems += reader.problems
-    prompt = system = Template("", (), "")
+    prompt = system = prompt_of("", (), "", "system")
     with problems:
         prompt = _prompt(folder, settings, table.columns)
         if settings.system:
-            system = read_template(folder / settings.system, table.columns)
+            system = _read_prompt(folder, settings.system, table.columns, "system")
         if not system.columns:
-            prompt.require_a_column(shown(folder / (settings.prompt or DEFAULT_PROMPT)))
+            prompt.require_a_column()
     with problems:
         if settings.extract:
             _check_extract(settings.extract)

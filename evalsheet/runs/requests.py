@@ -22,9 +22,10 @@ from evalsheet.core.records import (
 )
 from evalsheet.core.secrets import redact
 from evalsheet.core.text import count, digest, json_line, storable
-from evalsheet.errors import NoVerdict
+from evalsheet.errors import InputError, NoVerdict
 from evalsheet.runs.inputs import Inputs
 from evalsheet.settings import MODEL
+from evalsheet.sheet.prompt_files import Filled
 
 _NO_CELLS: Mapping[str, str] = {}  # shared, since every request is kept until the run is saved
 _NO_RESULT = Message("tool", "No result is available.")
@@ -63,36 +64,58 @@ class Requests:
         self._options = inputs.settings.request_options(MODEL)
         self._places_files = FILES in (*inputs.prompt.columns, *inputs.system.columns)
 
-    def _system(self, case: Case) -> str:
-        cells = _cells(case)
+    def _filled(self, case: Case) -> Filled:
+        """The case's prompt, with what the file of --system puts before it."""
+        cells, inputs, name = _cells(case), self._inputs, f"{case.id} (row {case.row})"
+        filled = inputs.prompt.fill(cells, name)
+        if not (inputs.system.source or (case.follows and filled.system)):
+            return filled
         if case.follows:  # a later turn need not repeat the cells that set the conversation up
             given = (pair for turn in case.turns for pair in _cells(turn).items())
             cells = {**cells, **{column: text for column, text in given if text.strip()}}
-        return self._inputs.system.fill(cells)
+            filled = filled._replace(system=inputs.prompt.fill(cells, name).system)
+        before = inputs.system.fill(cells, name)
+        if before.system and filled.system:
+            raise InputError(
+                f"{inputs.prompt.place} has a system message, and so has {inputs.system.place}. "
+                "Remove --system, or that message."
+            )
+        return Filled(before.system or filled.system, before.earlier + filled.earlier, filled.text)
+
+    def parts_before(self, cases: Sequence[Case]) -> set[str]:
+        """Whether the prompt files add a "system" text, or earlier "messages", to these cases.
+
+        It fills each case in, so that a mistake raises InputError before any call.
+        """
+        if all(isinstance(each.source, str) for each in (self._inputs.prompt, self._inputs.system)):
+            return set()
+        found = set()
+        for filled in (self._filled(case) for case in cases if not case.skip):
+            found |= {part for part, has in zip(("system", "messages"), filled, strict=False) if has}
+        return found
 
     def systems(self, cases: Sequence[Case]) -> Iterator[str]:
         """The system prompt of each call. A tool loop counts as two, which most of them reach."""
         for case in (case for case in cases if not case.skip):
             calls = self._inputs.settings.repeat * (1 if case.tool_results is None else 2)
-            yield from [self._system(case)] * calls
+            yield from [self._filled(case).system] * calls
 
     def of(self, job: Job, earlier: tuple[Message, ...] = (), conversation: str = "") -> Request:
         """The request of one job, after the `earlier` turns of its conversation."""
         inputs, case = self._inputs, job.case
-        cells = _cells(case)
-        prompt = inputs.prompt.fill(cells)
-        if case.files and cells[FILES] and not self._places_files:
-            prompt = f"{cells[FILES]}\n\n{prompt}"
+        system, examples, prompt = self._filled(case)
+        if case.files and (texts := text_of_files(case)) and not self._places_files:
+            prompt = f"{texts}\n\n{prompt}"
         return Request(
             prompt,
-            self._system(case),
+            system,
             self._options,
             inputs.schema,
             inputs.tools,
             job.repeat,
             {column: case.cells[column] for column in self._columns} or _NO_CELLS,
             users_schema=inputs.schema is not None,
-            history=earlier or case.history,
+            history=earlier or examples + case.history,
             files=case.files,
             conversation=conversation,
         )
@@ -112,7 +135,7 @@ def input_for_judge(case: Case, request: Request, reply: Reply | None) -> str:
 
     The prompt under test is left out.
     """
-    turns = [*request.turns, *(reply.steps if reply else ())]
+    turns = [*(t for t in request.turns if not t.of_prompt), *(reply.steps if reply else ())]
     if len(turns) == 1 and not case.files:
         return case.input
     prompts = [position for position, turn in enumerate(turns) if turn.role == "user"]

@@ -31,7 +31,7 @@ def _lock_name(plan: Plan) -> str:
     """One lock a run, so that no two runs can wait for each other."""
     inputs = plan.inputs
     if plan.endpoint.provider.is_api:
-        return digest([plan.endpoint.identity, inputs.prompt.text, inputs.system.text])
+        return digest([plan.endpoint.identity, inputs.prompt.source, inputs.system.source])
     judge = plan.judge.endpoint if plan.judge else None
     return digest([plan.endpoint.name, judge.identity]) if judge and judge.provider.is_api else ""
 

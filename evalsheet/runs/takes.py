@@ -16,6 +16,7 @@ from evalsheet.models.calls import Calls
 from evalsheet.models.endpoint import Endpoint
 from evalsheet.models.prices import output_limit
 from evalsheet.runs.inputs import Inputs
+from evalsheet.runs.requests import Requests
 from evalsheet.settings import JUDGE, MODEL, Settings, flag
 from evalsheet.sheet.prompts import leak
 from evalsheet.usercode.calling import MESSAGES_FIRST
@@ -111,6 +112,10 @@ def what_it_takes(inputs: Inputs, cases: Sequence[Case], endpoint: Endpoint, cal
         for name, required in named.items()
         if required and name not in columns
     ]
+    before = Requests(inputs).parts_before(cases)
+    if provider.is_application and "messages" not in extras and before - {*extras}:
+        fix = "Give it a parameter named messages" if provider.is_python else "Put {messages} in --body"
+        problems.append(f"{endpoint.name} would get only the prompt's last message. {fix}.")
     if provider.is_application:
         problems += _for_an_application(inputs, cases, endpoint, takes)
     if endpoint.role == MODEL:

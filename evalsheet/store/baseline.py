@@ -106,8 +106,8 @@ class _Line(Struct):
 
 class _Version(Struct):
     model: str
-    prompt: str = ""
-    system: str = ""
+    prompt: str | Json = ""
+    system: str | Json = ""
     tools: list[Json] = field(default_factory=list)
     settings: Json = field(default_factory=dict)
     flags: list[str] = field(default_factory=list)

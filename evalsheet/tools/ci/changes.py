@@ -93,7 +93,9 @@ def _named_files(inputs: Inputs, keys: Json, specs: Sequence[Spec]) -> Iterator[
     """The files that the suite names. Any setting or eval_ cell counts, so that none is missed."""
     yield from (*_ALWAYS, *inputs.grader.registry.schemas)
     yield from (f"prompts/judge_{name}.txt" for name in inputs.judge.prompts)
-    yield inputs.settings.prompt or DEFAULT_PROMPT
+    yield (prompt := inputs.settings.prompt or DEFAULT_PROMPT)
+    for name, file in ((prompt, inputs.prompt), (inputs.settings.system, inputs.system)):
+        yield from (str(Path(name).parent / other) for other in file.includes)
     yield from (spec.target for spec in specs if spec.provider.kind == "replay")
     yield from (value for value in keys.values() if isinstance(value, str))
     for case in inputs.cases:
