@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from evalsheet.core import git
+from evalsheet.core.files import read_text
 from evalsheet.core.records import Json
 from evalsheet.core.snapshots import Baseline, Results, Version
 from evalsheet.core.text import json_line
@@ -25,9 +26,8 @@ from evalsheet.runs.plan import Plan
 from evalsheet.runs.requests import Requests
 from evalsheet.runs.takes import what_it_takes
 from evalsheet.settings import CONTROL, MODEL, OPTIONS, Settings, merge
-from evalsheet.sheet.prompts import read_tools
-from evalsheet.core.files import read_text
 from evalsheet.sheet.prompt_files import Source, prompt_of, source_of
+from evalsheet.sheet.prompts import read_tools
 
 _OF_A_REQUEST = [n for n, o in OPTIONS.items() if o.group == MODEL and o.tracked and n != "model"]
 _OF_A_SERVER = ("base_url", "api_key_env")

@@ -152,7 +152,9 @@ def _reply_column(inputs: Inputs) -> str:
 
 def of_prompt(inputs: Inputs, tools: Sequence[Json]) -> str:
     """A fingerprint of the templates, tools and schema."""
-    return digest([inputs.prompt.source, inputs.system.source, tools, *filter(None, [inputs.schema])])
+    return digest(
+        [inputs.prompt.source, inputs.system.source, tools, *filter(None, [inputs.schema])]
+    )
 
 
 def of_run(

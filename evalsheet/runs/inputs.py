@@ -17,15 +17,15 @@ from evalsheet.checks.tools import unknown_tool
 from evalsheet.core.files import read_text, shown
 from evalsheet.core.records import Case, Check, Json, Rules
 from evalsheet.core.snapshots import Snapshot
-from evalsheet.core.text import listed, nfc, quoted
+from evalsheet.core.text import listed, quoted
 from evalsheet.errors import InputError, Problems
 from evalsheet.models.providers import parse_spec
 from evalsheet.models.schemas import read_schema
 from evalsheet.settings import Settings
 from evalsheet.sheet.cases import REQUIRED, BadCheck, CaseReader, find_sheet, require_columns
 from evalsheet.sheet.damage import Damage, find_damage
-from evalsheet.sheet.prompts import read_tools
 from evalsheet.sheet.prompt_files import Prompt, Source, prompt_of, source_of
+from evalsheet.sheet.prompts import read_tools
 from evalsheet.sheet.request_columns import read_attachment
 from evalsheet.sheet.table import Table, read_table
 

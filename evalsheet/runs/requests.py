@@ -91,7 +91,9 @@ class Requests:
             return set()
         found = set()
         for filled in (self._filled(case) for case in cases if not case.skip):
-            found |= {part for part, has in zip(("system", "messages"), filled, strict=False) if has}
+            found |= {
+                part for part, has in zip(("system", "messages"), filled, strict=False) if has
+            }
         return found
 
     def systems(self, cases: Sequence[Case]) -> Iterator[str]:

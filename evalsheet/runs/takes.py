@@ -114,7 +114,11 @@ def what_it_takes(inputs: Inputs, cases: Sequence[Case], endpoint: Endpoint, cal
     ]
     before = Requests(inputs).parts_before(cases)
     if provider.is_application and "messages" not in extras and before - {*extras}:
-        fix = "Give it a parameter named messages" if provider.is_python else "Put {messages} in --body"
+        fix = (
+            "Give it a parameter named messages"
+            if provider.is_python
+            else "Put {messages} in --body"
+        )
         problems.append(f"{endpoint.name} would get only the prompt's last message. {fix}.")
     if provider.is_application:
         problems += _for_an_application(inputs, cases, endpoint, takes)

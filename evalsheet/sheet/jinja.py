@@ -141,7 +141,9 @@ class Jinja:
         own = {"loop", *(node.name for node in names if node.ctx != "load")}
         own.update(macro.name for tree in trees.values() for macro in tree.find_all(nodes.Macro))
         for file, tree in trees.items():
-            undeclared = meta.find_undeclared_variables(tree) | {*columns} & {*self._sandbox.globals}
+            undeclared = meta.find_undeclared_variables(tree) | {*columns} & {
+                *self._sandbox.globals
+            }
             for node in (each for each in tree.find_all(nodes.Name) if each.name in undeclared):
                 here, column = _place(self._place, file, node.lineno), as_name(node.name)
                 if column in columns and (problem := leak(here, column)):
@@ -149,7 +151,9 @@ class Jinja:
                 elif column in columns:
                     self._variables[node.name] = column
                 elif node.name not in own:
-                    hint = suggest(column, columns) or f" It has: {listed([*filter(None, columns)])}."
+                    hint = (
+                        suggest(column, columns) or f" It has: {listed([*filter(None, columns)])}."
+                    )
                     yield f"{here}: the sheet has no column {node.name}.{hint}"
 
     def render(self, cells: Mapping[str, str], case: str) -> str:
@@ -169,5 +173,7 @@ class Jinja:
             why = clip(str(error), 200) or type(error).__name__
             if isinstance(error, json.JSONDecodeError):
                 why = f"fromjson was given text that is not JSON ({error.msg})"
-            raise InputError(f"{here}, for {case}: {why}. Correct the prompt or the cell.") from None
+            raise InputError(
+                f"{here}, for {case}: {why}. Correct the prompt or the cell."
+            ) from None
         return storable("".join(parts))

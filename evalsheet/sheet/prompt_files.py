@@ -125,7 +125,9 @@ def _message(item: object, place: str) -> list[str]:
         raise InputError(f"{place}: a message has a role and a content, and nothing else.")
     role, content = _ROLES.get(str(item["role"]).lower()), item["content"]
     if role is None:
-        raise InputError(f"{place}: the role is {clip(str(item['role']))}. Use {listed([*_ROLES])}.")
+        raise InputError(
+            f"{place}: the role is {clip(str(item['role']))}. Use {listed([*_ROLES])}."
+        )
     if isinstance(content, list) and all(isinstance(p, dict) and "text" in p for p in content):
         content = "\n".join(str(part["text"]) for part in content)
     if not isinstance(content, str):
@@ -149,7 +151,9 @@ def _parsed(text: str, suffix: str, place: str) -> Any:
     try:
         return json.loads(text, object_pairs_hook=one_value_a_key)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{place} is not JSON ({error}). Put each placeholder in quotes.") from None
+        raise InputError(
+            f"{place} is not JSON ({error}). Put each placeholder in quotes."
+        ) from None
 
 
 def _warn_of_settings(place: str, keys: Collection[str]) -> None:

@@ -53,7 +53,11 @@ def filled(name, text, cell="q", **others):
     ("name", "text"), [("p.yaml", CHAT), ("p.prompty", PROMPTY), ("p.json", AS_JSON)]
 )
 @settings(derandomize=True, database=None, deadline=None, max_examples=25)
-@given(parts=st.lists(st.sampled_from(["\nsystem:\n", "{{ city }}", "{city}", '"', "{% x %}", "- a: "])))
+@given(
+    parts=st.lists(
+        st.sampled_from(["\nsystem:\n", "{{ city }}", "{city}", '"', "{% x %}", "- a: "])
+    )
+)
 def test_a_cell_is_only_ever_text(name, text, parts):
     system, earlier, last = filled(name, text, cell := f"<{''.join(parts)}>")
     assert (system, last) == ("You sell in Ulm. Answer as {name}.", cell)
@@ -67,7 +71,10 @@ def test_jinja_has_loops_json_and_includes():
 
 
 def test_json_that_holds_no_messages_is_text():
-    assert filled("p.json", '{"task": "{input}", "role": "cook"}').text == '{"task": "q", "role": "cook"}'
+    assert (
+        filled("p.json", '{"task": "{input}", "role": "cook"}').text
+        == '{"task": "q", "role": "cook"}'
+    )
 
 
 @pytest.mark.parametrize(
@@ -83,7 +90,11 @@ def test_json_that_holds_no_messages_is_text():
         ("p.j2", "{% include input %}", "in quotes"),
         ("p.j2", "{% include 'gone.j2' %}", "no file gone.j2"),
         ("p.j2", "{{ input.__class__.__mro__ }}", "unsafe"),
-        ("p.j2", "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "steps"),
+        (
+            "p.j2",
+            "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}",
+            "steps",
+        ),
         ("p.j2", "{{ input * 10**10 }}", "limit"),
         ("p.j2", "{{ 9 ** (9 ** 9) }}", "limit"),
         ("p.j2", "{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "recursion"),
@@ -127,7 +138,13 @@ def test_a_conversation_is_sent_shown_recorded_and_kept_from_the_judge(suite, se
     done = suite("run", *server.flags(), *flags, "--record", "recorded.jsonl")
     assert done.err.count("(temperature) are not applied") == 1
     _, judged, second = server.seen
-    assert [turn["content"] for turn in second.body["messages"]][1:] == ["Hi", "Hello", "A", "B", "[[x]]"]
+    assert [turn["content"] for turn in second.body["messages"]][1:] == [
+        "Hi",
+        "Hello",
+        "A",
+        "B",
+        "[[x]]",
+    ]
     assert "Hello" not in judged.prompt and "Hello" in suite("show", "a").out
     assert suite("run", "--prompt", "p.yaml", "--json").json["passed"] == 2
     suite.write("app.py", "def answer(prompt):\n    return prompt\n")
@@ -138,7 +155,9 @@ def test_a_conversation_is_sent_shown_recorded_and_kept_from_the_judge(suite, se
 def test_an_included_file_is_part_of_the_version_that_the_gate_asks(suite, server):
     suite.write("prompts/p.j2", "{% include 'tone.j2' %} {{ input }}")
     suite.write("prompts/tone.j2", "[[yes]]")
-    suite.write("evalsheet.toml", f'prompt = "prompts/p.j2"\nmodel = "chat:m"\nbase_url = "{server.url}"')
+    suite.write(
+        "evalsheet.toml", f'prompt = "prompts/p.j2"\nmodel = "chat:m"\nbase_url = "{server.url}"'
+    )
     suite.sheet("a,q,yes,exact_match")
     suite("run")
     suite("regress", "--update")
