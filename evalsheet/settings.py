@@ -117,9 +117,7 @@ class Settings:
     """The value of every setting. To add one, add a field, and name it in an OF_ group below."""
 
     tests: str = _suite("", str, "PATH", "the sheet (default: tests.csv, or else tests.xlsx)")
-    prompt: str = _suite(
-        "", str, "PATH", "text, chat JSON or YAML, Jinja or Prompty (default: prompts/v1.txt)"
-    )
+    prompt: str = _suite("", str, "PATH", "text, Jinja or chat messages (default: prompts/v1.txt)")
     system: str = _suite("", str, "PATH", "a system prompt, which is a template too")
     tools: str = _suite("", str, "FILE", "JSON tool definitions to offer; calls are never run")
     encoding: str = _suite("utf-8", str, "NAME", "the encoding of a CSV sheet")

@@ -57,13 +57,14 @@ class _Sandbox(SandboxedEnvironment):
         self.filters |= {"fromjson": json.loads, "_counted": _counted, "_sized": _sized}
         del self.filters["random"], self.globals["lipsum"]  # a request must be the same each time
 
-    def compile(self, source: Any, name: Any = None, *_: Any, **__: Any) -> Any:  # type: ignore[override]
+    def compile(self, source: Any, name: Any = None, *_: Any, **__: Any) -> Any:
         tree = self.parse(source, name)
         for loop in [*tree.find_all(nodes.For)]:
             loop.iter = _through("_counted", loop.iter)
         for assignment in [*tree.find_all(nodes.Assign)]:
             assignment.node = _through("_sized", assignment.node)
-        return super().compile(tree.set_environment(self), name, f"{_FILE}{name}")
+        tree.set_environment(self)
+        return super().compile(tree, name, f"{_FILE}{name}")
 
     def call(self, *arguments: Any, **named: Any) -> Any:
         _step()

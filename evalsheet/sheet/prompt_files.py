@@ -248,7 +248,7 @@ def _templated(source: Json, columns: Collection[str], place: str, role: str) ->
                 f"{place}, line {_line_of(found)}: a cell cannot start a message. Put the earlier "
                 "turns in the column eval_history."
             )
-        files = {name: _ROLE_LINE.sub(rf"{mark}\1{mark}", text) for name, text in files.items()}
+        files = {name: _ROLE_LINE.sub(rf"{mark}\g<1>{mark}", text) for name, text in files.items()}
     template = Jinja(files, columns, place)
 
     def turns(cells: Mapping[str, str], case: str) -> list[tuple[Any, str]]:
