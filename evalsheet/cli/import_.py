@@ -1,4 +1,4 @@
-"""Convert a log, a data set or a promptfoo CSV to a sheet."""
+"""Convert a log, a data set or promptfoo's tests to a sheet."""
 
 import argparse
 from dataclasses import fields
@@ -18,12 +18,13 @@ _COLUMNS = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declares the command's flags."""
     parser.usage = "%(prog)s FILE [options]"
-    parser.add_argument("file", type=Path, metavar="FILE", help="CSV, .xlsx, JSON or JSON Lines")
+    parser.add_argument("file", type=Path, metavar="FILE", help="CSV, .xlsx, JSON, JSON Lines or a promptfoo config")
     flags.add_common(parser)
     parser.add_argument(
         "-o", "--output", default="tests.csv", metavar="PATH", help="the new sheet (tests.csv)"
     )
     parser.add_argument("--force", action="store_true", help="replace that file if it exists")
+    parser.add_argument("--append", action="store_true", help="add the cases that it lacks")
     parser.add_argument("--encoding", default="utf-8", metavar="NAME", help="the encoding of FILE")
     group = parser.add_argument_group("Columns, or paths into JSON such as answers[0].text")
     for name, meaning in _COLUMNS.items():

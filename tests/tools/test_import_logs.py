@@ -197,3 +197,68 @@ def test_a_sample_does_not_hold_the_file_in_memory(tmp_path):
             tracemalloc.stop()
         assert (len(source.records), source.tally.read) == (5, 1000)
         assert peak < len(content) / 2, name
+
+
+def rows_from(suite, record, *flags):
+    suite.write("log.jsonl", json.dumps(record) + "\n")
+    suite("import", "log.jsonl", *flags)
+    with (suite / "tests.csv").open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+SAID = [("user", "Hi"), ("assistant", "Hello"), ("user", "Open today?")]
+PLAIN = [{"role": role, "content": text} for role, text in SAID]
+SPAN = [{"role": role, "parts": [{"type": "text", "content": text}]} for role, text in SAID]
+GEMINI = [{"role": role.replace("assistant", "model"), "parts": [{"text": t}]} for role, t in SAID]
+
+
+@pytest.mark.parametrize(
+    ("record", "path"),
+    [
+        ({"gen_ai.input.messages": SPAN}, "gen_ai.input.messages"),
+        ({"tags": {"gen_ai.input.messages": json.dumps(SPAN)}}, "tags.gen_ai.input.messages"),
+        ({"contents": GEMINI}, "contents"),
+        ({"request": {"contents": GEMINI}}, "request"),
+        ({"messages": json.dumps(json.dumps(PLAIN))}, "messages"),
+    ],
+)
+def test_spans_gemini_and_twice_encoded_messages_are_conversations(suite, record, path):
+    [row] = rows_from(suite, record, "--input", path)
+    assert (row["input"], row["eval_history"]) == ("Open today?", "User: Hi\nAssistant: Hello")
+    assert "skip" not in row
+
+
+@pytest.mark.parametrize("asked", [PLAIN, "Open today?"])
+@pytest.mark.parametrize("output", ["Yes", {"role": "assistant", "content": "Yes"}])
+def test_langfuses_output_is_the_logged_reply(suite, asked, output):
+    [row] = rows_from(suite, {"projectId": "p", "input": asked, "output": output})
+    assert (row["input"], row["note_logged_reply"]) == ("Open today?", "Yes")
+
+
+def test_a_list_of_questions_becomes_a_chain_of_rows(suite):
+    record = {"question_id": 81, "turns": ["2 + 2?", "Double it."], "reference": ["4", "8"]}
+    flags = ("--input", "turns", "--id", "question_id", "--expected", "reference")
+    rows = rows_from(suite, record, *flags)
+    assert [(row["id"], row["input"], row["expected"], row["eval_after"]) for row in rows] == [
+        ("81-turn-1", "2 + 2?", "4", ""),
+        ("81-turn-2", "Double it.", "8", "81-turn-1"),
+    ]
+
+
+def test_append_adds_only_new_questions_and_keeps_the_sheets_bytes(suite):
+    old = b'id;input;expected;assertion_type\r\nmine;"Hi";Hi;contains'
+    suite.write("tests.csv", old)
+    suite.write("new.csv", "input,expected\nHi,Hello\n007,007\n")
+    for added in (1, 0):
+        report = suite("import", "new.csv", "--append", "--json").json
+        assert (report["cases"], report["already_there"]) == (added, 2 - added)
+        assert (suite / "tests.csv").read_bytes().startswith(old + b"\r\ncase-")
+    assert "2/2" in suite("run", "--model", "column:input").text
+    assert "only one" in suite("import", "new.csv", "--append", "--force", code=2).err
+
+
+def test_append_adds_a_column_to_the_header_alone(suite):
+    suite.sheet("mine,Yo,Yo,contains", header="id,input,expected,assertion_type")
+    mine, new = rows_from(suite, {"messages": PLAIN}, "--append")
+    assert "\nmine,Yo,Yo,contains\n" in suite.read("tests.csv")
+    assert (mine["id"], new["eval_history"]) == ("mine", "User: Hi\nAssistant: Hello")

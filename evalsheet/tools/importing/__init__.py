@@ -1,1 +1,1 @@
-"""`import`: converts a log, a data set or a promptfoo CSV to a sheet."""
+"""`import`: converts a log, a data set or promptfoo's files to a sheet."""

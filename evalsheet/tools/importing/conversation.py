@@ -23,9 +23,12 @@ _ROLES = {
 }
 _ROLE_KEYS = ("role", "from", "speaker", "type")
 _CONTENT_KEYS = ("content", "value", "text", "parts", "tool_calls", "function_call")
+_SYSTEM_KEYS = ("system", "systemInstruction", "system_instruction")
 _TEXT_BLOCK = re.compile(r"(?:input_|output_)?text|refusal")
 _THINKING_BLOCK = re.compile(r"(?:redacted_)?thinking|reasoning")
-_TOOL_BLOCK = re.compile(r"\w*(?:tool_use|tool_result|_call(?:_output)?)|function(?:Call|Response)")
+_TOOL_BLOCK = re.compile(
+    r"\w*(?:tool_use|tool_result|_call(?:_output|_response)?)|function_?(?:[Cc]all|[Rr]esponse)"
+)
 # Bare strings are turns only under one of these names. Any other list of them is just data.
 _LIST_OF_TURNS = re.compile(r"(?:\w+_)?(?:turns|messages|conversations?|dialog(?:ue)?|chat)")
 _OPENING = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content|from)["']\s*:""")
@@ -47,9 +50,10 @@ def find(value: Any, path: str) -> list[Any]:
     """The part at the path, in a list that is empty if there is none."""
     if isinstance(value, dict) and path in value:  # a name may itself hold a dot
         return [value[path]]
-    for step in steps(path):
-        value = unpacked(value)
-        if (key := _key(value, step)) is None:
+    route = steps(path)
+    while route:
+        key, route = _first_key(value := unpacked(value), route)
+        if key is None:
             return []
         value = value[key]
     return [value]
@@ -58,11 +62,12 @@ def find(value: Any, path: str) -> list[Any]:
 def without(value: Any, route: tuple[str, ...]) -> Any:
     """A copy that lacks the part at the end of the route."""
     whole = unpacked(value)
-    if (key := _key(whole, route[0])) is None:
+    key, rest = _first_key(whole, route)
+    if key is None:
         return value
     copy = whole.copy()
-    if route[1:]:
-        copy[key] = without(whole[key], route[1:])
+    if rest:
+        copy[key] = without(whole[key], rest)
     else:
         del copy[key]
     return copy
@@ -70,6 +75,10 @@ def without(value: Any, route: tuple[str, ...]) -> Any:
 
 def unpacked(value: Any) -> Any:
     """The list or object in a cell, as JSON or pandas writes it. Any other value is unchanged."""
+    if isinstance(value, str) and value.startswith(('"[', '"{')):  # encoded twice
+        with suppress(ValueError):
+            if not isinstance(inner := unpacked(json.loads(value)), str):
+                return inner
     if isinstance(value, str) and _JSON_START.match(value):
         with suppress(ValueError, RecursionError):
             return json.loads(value, parse_float=Written)
@@ -79,6 +88,14 @@ def unpacked(value: Any) -> Any:
             if "{" in value[:10] or not re.search(r"""["']\s+["']""", value):
                 return json.loads(json.dumps(ast.literal_eval(value.strip())))
     return value
+
+
+def _first_key(value: Any, route: tuple[str, ...]) -> tuple[Any, tuple[str, ...]]:
+    """The longest key that the route starts with, since a key may hold dots, and the rest."""
+    for end in range(len(route), 0, -1):
+        if (key := _key(value, ".".join(route[:end]))) is not None:
+            return key, route[end:]
+    return None, ()
 
 
 def _key(value: Any, step: str) -> Any:
@@ -173,10 +190,28 @@ def text_of(value: Any) -> str | None:
     return None if any(kind == "attachment" for kind, _ in blocks) else _text(blocks) or None
 
 
+def messages_key(value: Any) -> str:
+    """The key under which a whole request has its messages. Blank for any other value."""
+    keys = ("messages", "contents") if isinstance(value, dict) else ()
+    return next((key for key in keys if isinstance(unpacked(value.get(key)), list)), "")
+
+
+def logged_reply(value: Any) -> str:
+    """The text of a reply that was logged apart from the messages."""
+    whole = unpacked(value)
+    if isinstance(whole, dict):
+        [whole] = find(whole, "choices.0.message") or [whole]
+    if isinstance(whole, list) and whole and is_reply(whole[-1]):
+        whole = whole[-1]
+    return text_of(whole) or str(value)
+
+
 def _listed_messages(value: Any, path: str) -> list[tuple[str, list[Turn]]]:
     value, system = unpacked(value), None
-    if isinstance(value, dict) and isinstance(value.get("messages"), list):  # a whole request
-        value, system, path = value["messages"], value.get("system"), "messages"
+    if key := messages_key(value):
+        system = next((value[name] for name in _SYSTEM_KEYS if name in value), None)
+        system = system.get("parts", system) if isinstance(system, dict) else system
+        value, path = unpacked(value[key]), "messages"
     elif is_message(value) and "role" in value:
         value = [value]
     if not isinstance(value, list):
@@ -217,7 +252,7 @@ def _role(message: dict[str, Any]) -> str:
     for key in _ROLE_KEYS:
         if isinstance(name := message.get(key), str):
             return _ROLES.get(name.strip().lower(), "")
-    return ""
+    return "user" if message.keys() == {"parts"} else ""  # Gemini's default
 
 
 def _content(message: dict[str, Any]) -> list[Turn]:
@@ -237,7 +272,9 @@ def _block(block: Any) -> Turn:
     if not isinstance(block, dict):
         return "text", "" if block is None else json_line(block)
     kind = str(block.get("type") or next(iter(block), ""))
-    text = block.get("text", block.get("refusal"))
+    text = block.get("text", block.get("refusal", block.get("content")))
+    if block.get("thought") is True:
+        return "thinking", ""
     if _TEXT_BLOCK.fullmatch(kind) and isinstance(text, str):
         return "text", text
     if _THINKING_BLOCK.fullmatch(kind):

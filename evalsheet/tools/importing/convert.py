@@ -4,7 +4,7 @@ import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from evalsheet.core.records import REVIEW, Check
 from evalsheet.core.text import as_name, digest, lf, listed, nfc, quoted
@@ -15,6 +15,7 @@ from evalsheet.tools.importing.conversation import (
     Conversation,
     history_cell,
     is_broken,
+    logged_reply,
     text_of,
     unpacked,
 )
@@ -41,6 +42,7 @@ _WITH_ITEMS = re.compile(r"(not_)?contains(_any|_all)?(_cased)?")
 
 # The columns of promptfoo that are mere notes. Its other settings change its results.
 _ONLY_NOTES = ("__description", "__metadata", INDEX)
+_OF_LANGFUSE = {"projectid", "project_id", "traceid", "trace_id", "htmlpath", "sessionid"}
 _OUR_NOTES = ("note_not_imported", "note_system", "note_logged_reply")
 
 
@@ -61,10 +63,11 @@ class Loss:
     column: str
     value: str
     why: str
+    part: str = "column"  # what the source calls `column`
 
     def __str__(self) -> str:
         value = f" {quoted(self.value, 50)}:" if self.value else ""
-        return f"{self.place}, column {self.column}:{value} {self.why}"
+        return f"{self.place}, {self.part} {self.column}:{value} {self.why}"
 
 
 @dataclass(frozen=True)
@@ -76,11 +79,12 @@ class Converted:
     to_review: int
     renamed: dict[str, str]
     lost: list[Loss]
+    rules: int = 0
 
     @property
     def cases(self) -> int:
-        """How many rows there are below the header."""
-        return len(self.rows) - 1
+        """How many of the rows are cases."""
+        return len(self.rows) - 1 - self.rules
 
 
 @dataclass
@@ -110,19 +114,31 @@ def convert(source: Source, given: Mapping, checks: Checks) -> Converted:
             "Name the column of right answers with --expected COLUMN, or leave out "
             f"--assertion-type. It has: {listed(source.columns)}."
         )
-    _warn_of_columns(source, given, mapping, checked)
     is_log = any(record.conversation for record in source.records)
+    is_log |= not checked and "output" in source.columns and bool(_OF_LANGFUSE & {*source.columns})
+    replies = _reply_column(source, mapping) if is_log else ""
+    _warn_of_columns(source, given, mapping, checked)
     only_variables = source.is_table and not (checked or given.input or is_log)
     is_promptfoo = bool(assertions) or only_variables
     mapped = {*vars(mapping).values(), *assertions, "assertion_type" if mapping.expected else ""}
+    mapped.add(replies)
     ours = _OUR_NOTES if is_log else _OUR_NOTES[:1]
     kept = kept_names([column for column in source.columns if column not in mapped], ours)
-    drafts = [_draft(r, mapping, assertions, checks, is_promptfoo) for r in source.records]
+    drafts, names, after = [], list[str](), list[str]()
+    ids = _ids(source, mapping, assertions, is_promptfoo)
+    for name, record in zip(ids, source.records, strict=True):
+        turns = _turns(record, mapping)
+        for number, turn in enumerate(turns, 1):
+            is_open = number < len(turns) and not turn.cells.get(mapping.expected)
+            asked = replace(mapping, expected="") if is_open else mapping
+            drafts.append(_draft(turn, asked, assertions, checks, is_promptfoo))
+            after.append(names[-1] if number > 1 else "")
+            names.append(f"{name}-turn-{number}" if turns[1:] else name)
     _warn_of_notes(source, drafts)
 
     most = max(len(draft.checks) for draft in drafts)
     rows = []
-    for name, draft in zip(_ids(source, mapping, assertions, is_promptfoo), drafts, strict=True):
+    for name, earlier, draft in zip(names, after, drafts, strict=True):
         cells = draft.record.cells
         row = {"id": name, "input": cells[mapping.input], "expected": "", "assertion_type": ""}
         row["category"] = cells[mapping.category] if mapping.category else ""
@@ -132,14 +148,18 @@ def convert(source: Source, given: Mapping, checks: Checks) -> Converted:
             row |= {"expected" + suffix: check.expected, "assertion_type" + suffix: check.kind}
         said = draft.record.conversation
         row["eval_history"] = history_cell(said.history) if said else ""
+        row["eval_after"] = earlier
         if is_log:
-            row["note_logged_reply"] = said.reply if said else ""
+            apart = logged_reply(cells[replies]) if replies else ""
+            row["note_logged_reply"] = apart or (said.reply if said else "")
             row["note_system"] = said.system if said else ""
         row |= {new: cells[old] for old, new in kept.items()}
         row["skip"] = draft.skip
         row["note_not_imported"] = "\n".join(loss.value for loss in draft.lost if loss.value)
         rows.append(row)
-    unneeded = {c for c in ("eval_history", "skip", *ours) if not any(row[c] for row in rows)}
+    unneeded = {
+        c for c in ("eval_history", "eval_after", "skip", *ours) if not any(row[c] for row in rows)
+    }
     header = [column for column in rows[0] if column not in unneeded]
     renamed = {old: new for new, old in vars(mapping).items() if old} | kept
     return Converted(
@@ -229,6 +249,33 @@ def _note_conversation(draft: _Draft, conversation: Conversation, column: str) -
         draft.notes.append("the system prompt is kept in note_system; only --system sends one")
     if conversation.roles_assumed:
         draft.notes.append("the turns name no speaker, so all are taken as the user's")
+
+
+def _reply_column(source: Source, mapping: Mapping) -> str:
+    """The column in which a log keeps its replies apart from the messages, if it has one."""
+    names = {"output", "gen_ai.output.messages"} - {*mapping.named}
+    return next((column for column in source.columns if column in names), "")
+
+
+def _turns(record: Record, mapping: Mapping) -> list[Record]:
+    """A record for each question of a list that has no replies, or else just the record."""
+    said = record.conversation
+    if not (said and said.roles_assumed) or any(role != "user" for role, _ in said.history):
+        return [record]
+    questions = [*(text for _, text in said.history), said.input]
+    answers = unpacked(answer := record.cells.get(mapping.expected, ""))
+    nested = [column for column in record.nested if column != mapping.expected]
+    if not (isinstance(answers, list) and len(answers) == len(questions)):
+        answers, nested = [""] * len(said.history) + [answer], [*record.nested]
+    return [
+        Record(
+            record.place,
+            record.cells | {mapping.expected: as_text(right), mapping.input: question},
+            nested,
+            replace(said, history=(), input=question),
+        )
+        for question, right in zip(questions, answers, strict=True)
+    ]
 
 
 def _ids(

@@ -1,6 +1,7 @@
 """`evalsheet import` from start to end: reads the options, then the source, and writes a sheet."""
 
 import logging
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from evalsheet.checks.loading import load_registry, read_check
-from evalsheet.core.files import shown
+from evalsheet.core.files import shown, write_text
 from evalsheet.core.records import Check, Json
 from evalsheet.core.starter import STARTER
 from evalsheet.core.text import as_name, count, nfc, quoted
@@ -16,12 +17,14 @@ from evalsheet.errors import InputError
 from evalsheet.sheet.cases import BadCheck
 from evalsheet.sheet.csv_text import column_name
 from evalsheet.sheet.writing import write_sheet
+from evalsheet.tools.importing.appending import append
 from evalsheet.tools.importing.convert import Checks, Converted, convert
 from evalsheet.tools.importing.selection import Mapping, Selection, Tally
 from evalsheet.tools.importing.sources import read_source
 from evalsheet.usercode import environment
 
 log = logging.getLogger("evalsheet")
+_JSON_CONFIG = "promptfooconfig.json"
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Options:
     suite: Path
     output: str
     force: bool
+    append: bool
     encoding: str
     id: str
     input: str
@@ -52,6 +56,8 @@ class Imported:
     path: Path
     sheet: Converted
     tally: Tally
+    present: int | None = None  # with --append, how many cases the sheet had already
+    files: Sequence[Path] = ()  # the rest of the suite, for a promptfoo config
 
     def as_json(self) -> Json:
         """What --json prints."""
@@ -61,7 +67,12 @@ class Imported:
             "skipped": self.sheet.skipped,
             **vars(self.tally),
             "renamed": self.sheet.renamed,
-            "not_imported": [vars(loss) for loss in self.sheet.lost],
+            "not_imported": [
+                {key: value for key, value in vars(loss).items() if key != "part"}
+                for loss in self.sheet.lost
+            ],
+            **({} if self.present is None else {"already_there": self.present}),
+            **({"files": [*map(shown, self.files)]} if self.files else {}),
         }
 
     def lines(self) -> Iterator[str]:
@@ -76,10 +87,21 @@ class Imported:
             yield f"Left out {count(tally.no_input, 'record')} with nothing to ask."
         if tally.duplicates:
             yield f"Dropped {count(tally.duplicates, 'duplicate')}; --keep-duplicates keeps them."
-        if sheet.cases < (rest := matched - tally.no_input - tally.duplicates):
-            yield f"Sampled {sheet.cases:,} of {rest:,} records."
+        taken = sheet.cases + (self.present or 0)
+        if taken < (rest := matched - tally.no_input - tally.duplicates):
+            yield f"Sampled {taken:,} of {rest:,} records."
         skipped = f", {sheet.skipped:,} of them skipped until you finish them" * bool(sheet.skipped)
-        yield f"Wrote {shown(self.path)}: {count(sheet.cases, 'case')}{skipped}."
+        if self.present:
+            yield f"Left out {count(self.present, 'case')} that the sheet has already."
+        verb = "Wrote" if self.present is None else "Added to"
+        yield f"{verb} {shown(self.path)}: {count(sheet.cases, 'case')}{skipped}."
+        if self.files:
+            yield f"Wrote {', '.join(map(shown, self.files))}."
+            if sheet.to_review:
+                yield f"With no check yet, {count(sheet.to_review, 'case')} will run unscored."
+            if sheet.skipped:
+                yield "To run a skipped case with the checks that it has, clear its skip cell."
+            return
         if sheet.to_review:
             yield "They have no check yet. Run them, and mark the replies in the report."
         yield "In the prompt, write {input} and any other {column} with single braces."
@@ -87,6 +109,8 @@ class Imported:
 
 def import_file(options: Options) -> Imported:
     """Converts the file to a sheet. Raises InputError, and then writes nothing."""
+    if options.file.suffix.lower() in (".yaml", ".yml") or options.file.name == _JSON_CONFIG:
+        return _import_config(options)
     target, checks = _target(options), _checks(options)
     mapping, selection = _mapping(options), _selection(options)
     wanted = [*mapping.wanted, *selection.where]
@@ -94,8 +118,33 @@ def import_file(options: Options) -> Imported:
         options.file, wanted, options.encoding, mapping, selection, header=not options.no_header
     )
     sheet = convert(source, mapping, checks)
+    if options.append and target.exists():
+        added = append(target, sheet)
+        return Imported(target, added, source.tally, sheet.cases - added.cases)
     write_sheet(target, sheet.rows)
     return Imported(target, sheet, source.tally)
+
+
+def _import_config(options: Options) -> Imported:
+    # Only a config needs Jinja and YAML.
+    from evalsheet.tools.importing.promptfoo_config import convert_config
+
+    for name, value in vars(options).items():
+        if value and name not in ("file", "suite", "output", "encoding"):
+            raise InputError(
+                f"--{name.replace('_', '-')} does not apply to a promptfoo config, which becomes a "
+                "whole new suite. Leave it out, and name a folder with --suite DIR."
+            )
+    sheet, texts = convert_config(options.file, options.output, _checks(options).read)
+    files = {options.suite / name: text for name, text in texts.items()}
+    if taken := [shown(p) for p in (options.suite / options.output, *files) if os.path.lexists(p)]:
+        raise InputError(
+            f"The import would overwrite {', '.join(taken)}. Name a new folder with --suite DIR."
+        )
+    write_sheet(target := _target(options), sheet.rows)
+    for path, text in files.items():
+        write_text(path, text)
+    return Imported(target, sheet, Tally(read=sheet.cases), files=[*files])
 
 
 def _target(options: Options) -> Path:
@@ -104,9 +153,12 @@ def _target(options: Options) -> Path:
         raise InputError(f"-o: {shown(target)} must be a file whose name ends in .csv.")
     if target.resolve() == options.file.resolve():
         raise InputError(f"{shown(target)} is the file to import. Name another with -o PATH.")
-    if target.exists() and not options.force:
+    if options.append and options.force:
+        raise InputError("--append keeps the sheet and --force replaces it. Give only one.")
+    if target.exists() and not (options.force or options.append):
         raise InputError(
-            f"{shown(target)} exists. Name another file with -o PATH, or replace it with --force."
+            f"{shown(target)} exists. Name another file with -o PATH, add to it with --append, "
+            "or replace it with --force."
         )
     return target
 

@@ -58,8 +58,8 @@ def checks_of(cell: str, variables: Mapping[str, str], note: Callable[[str], Non
         raise CannotCarry(f"there is no check like {lacking}")
     no = "not_" if negated else ""
     if kind.endswith(("-all", "-any")):
-        return _of_list(kind, [_filled(item, variables) for item in _items(value)], no)
-    value = _filled(value.strip(), variables).strip()
+        return _of_list(kind, [filled(item, variables) for item in _items(value)], no)
+    value = filled(value.strip(), variables).strip()
     if kind == "is-json":
         return _of_json(value, no, note)
     if not (value or kind == "context-faithfulness"):
@@ -77,6 +77,12 @@ def checks_of(cell: str, variables: Mapping[str, str], note: Callable[[str], Non
     return [Check(no + _DIRECT.get(kind, "llm_rubric"), value)]
 
 
+def is_type(name: str) -> bool:
+    """Whether promptfoo has a type of assertion with this name."""
+    match = _ASSERTION.fullmatch(name)
+    return bool(match and match[4] is None and match[5] is None)
+
+
 def literal(text: str) -> str:
     """A regular expression that matches just this text."""
     escaped = re.sub(r"[\\.^$*+?{}\[\]|()]", r"\\\g<0>", text)
@@ -84,7 +90,7 @@ def literal(text: str) -> str:
     return re.sub(r"\A\s|\s\Z", lambda space: f"\\u{ord(space[0]):04x}", escaped)
 
 
-def _filled(value: str, variables: Mapping[str, str]) -> str:
+def filled(value: str, variables: Mapping[str, str]) -> str:
     """The value with each plain `{{name}}` filled in. Any other template is refused."""
     if value.startswith(("file://", "package:")):
         raise CannotCarry("it loads a file or code")

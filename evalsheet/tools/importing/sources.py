@@ -22,6 +22,7 @@ from evalsheet.tools.importing.conversation import (
     is_message,
     is_reply,
     key_name,
+    messages_key,
     steps,
     text_of,
     unpacked,
@@ -80,14 +81,14 @@ def read_source(
 ) -> Source:
     """The selected records of a file. The header, or a record, is known by the `wanted` names."""
     name, suffix = shown(path), path.suffix.lower()
-    if suffix in (".yaml", ".yml", ".parquet"):
+    if suffix in (".parquet",):
         raise InputError(f"{name}: import reads CSV, .xlsx, JSON and JSON Lines only.")
     if suffix in (".gz", ".zip", ".zst", ".bz2", ".xz"):
         raise InputError(f"{name} is compressed. Unpack it first.")
     takes_all = not (selection.sample or selection.where)
     if takes_all and path.is_file() and path.stat().st_size > limits.SHEET_BYTES:
         raise too_large(name)
-    read = _json_records if suffix in _JSON else _table_records
+    read = _json_records if suffix in _JSON else table_records
     selector = Selector(name, mapping, selection)
     items = selector.select(read(path, wanted, encoding, header))
     records = [_record(name, item, mapping, takes_all) for item in items]
@@ -123,7 +124,8 @@ def _json_records(path: Path, wanted: Collection[str], encoding: str, header: bo
         yield place, values
 
 
-def _table_records(path: Path, wanted: Collection[str], encoding: str, header: bool) -> Records:
+def table_records(path: Path, wanted: Collection[str], encoding: str, header: bool) -> Records:
+    """The rows of another tool's CSV file or workbook."""
     with open_table(path, wanted, encoding, foreign=True, header=header) as (table, rows):
         for row in rows:
             # The apostrophe is our convention. In another tool's file, '-- is the text itself.
@@ -176,8 +178,8 @@ def _enclosing(values: dict[str, Any], path: str) -> Iterator[Any]:
 def _without_messages(values: dict[str, Any], path: str) -> dict[str, Any]:
     """The record less its messages, which would double the sheet and may hold whole images."""
     route = steps(path)
-    if isinstance(whole := unpacked(find(values, path)[0]), dict) and "messages" in whole:
-        route += ("messages",)
+    if key := messages_key(unpacked(find(values, path)[0])):
+        route += (key,)
     return without(values, route) if route[1:] else values
 
 

@@ -1,0 +1,4 @@
+- role: system
+  content: 'Give JSON, in {{ currency | upper }}.'
+- role: user
+  content: '{{receipt}}'

@@ -1,0 +1,3 @@
+vars: {currency: dollars}
+assert:
+  - {type: is-json}

@@ -1,0 +1,3 @@
+prompts: file://wordings.txt
+providers: [openai:chat:small]
+tests: file://tickets.csv
