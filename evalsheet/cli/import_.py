@@ -18,7 +18,9 @@ _COLUMNS = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declares the command's flags."""
     parser.usage = "%(prog)s FILE [options]"
-    parser.add_argument("file", type=Path, metavar="FILE", help="CSV, .xlsx, JSON, JSON Lines or a promptfoo config")
+    parser.add_argument(
+        "file", type=Path, metavar="FILE", help="CSV, .xlsx, JSON, JSON Lines or promptfoo's YAML"
+    )
     flags.add_common(parser)
     parser.add_argument(
         "-o", "--output", default="tests.csv", metavar="PATH", help="the new sheet (tests.csv)"

@@ -13,7 +13,7 @@ SIMPLE = "prompts: ['Say {{word}}']\nproviders: [openai:chat:small]\n"
 
 
 def echo(seen):
-    """The model that both tools were given. It repeats all messages, or the last if asked for JSON."""
+    """The model of both tools. It repeats all messages, or the last if asked for JSON."""
     texts = [message["content"] for message in seen.body["messages"]]
     return texts[-1] if "JSON" in texts[0] else " ".join(texts).strip()
 

@@ -137,7 +137,7 @@ def _rows(
 
 
 def _check_cells(checks: Sequence[Check]) -> dict[str, str]:
-    cells = {}
+    cells = dict[str, str]()
     for number, check in enumerate(checks, 1):
         suffix = f"_{number}" * (number > 1)
         cells |= {"expected" + suffix: check.expected, "assertion_type" + suffix: check.kind}
@@ -184,26 +184,32 @@ def _variants(
             why = "it would get another provider's server or key; give it a suite of its own"
             config.lose("providers", "id", keys["model"], why)
             continue
-        if "temperature" in first.keys() - keys.keys():
-            keys["param"] = [*keys["param"], "temperature=null"]
+        if unwanted := sorted(_sent(first) - _sent(keys)):
+            keys["param"] = [*keys["param"], *(f"{name}=null" for name in unwanted)]
         name = _slug(label) * (len(prompts) > 1), _slug(provider.label) * (len(providers) > 1)
         stem = "-".join(filter(None, name)) or "variant"
         variants[f"{stem}-{len(variants) + 1}" if stem in variants else stem] = keys
     return variants
 
 
+def _sent(keys: Json) -> set[str]:
+    """The optional fields that these settings put in a request."""
+    named = {line.partition("=")[0] for line in keys.get("param", ())}
+    return named | (keys.keys() & {"temperature"})
+
+
 def _toml(keys: Json, variants: Mapping[str, Json]) -> str:
     first = next(iter(variants.values()))
 
-    def lines(table: Json, above: Json) -> str:
+    def lines(table: Json) -> str:
         if problems := [
             f"{name}: {as_cell(value)} must be {wanted}. Correct it in the promptfoo config."
             for name, value in table.items()
             if (wanted := settings.OPTIONS[name].problem(value))
         ]:
             raise InputError(*problems)
-        written = {k: v for k, v in table.items() if v != [] or above.get(k)}
+        written = {k: v for k, v in table.items() if v != []}
         return "".join(f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in written.items())
 
-    tables = [f"\n[variants.{name}]\n{lines(table, first)}" for name, table in variants.items()]
-    return storable(lines(first | keys, {}) + "".join(tables if len(tables) > 1 else []))
+    tables = [f"\n[variants.{name}]\n{lines(table)}" for name, table in variants.items()]
+    return storable(lines(first | keys) + "".join(tables if len(tables) > 1 else []))

@@ -141,7 +141,13 @@ def _chat(text: str) -> list[tuple[str, str]]:
 
 
 def _as_jinja(tag: re.Match[str]) -> str:
-    return _WORD.sub(lambda word: _IN_JINJA.get(word[0], word[0]), tag[0]) if tag[1] else tag[0]
+    if not tag[1]:
+        return tag[0]
+    # A variable that a test leaves out is a blank cell here.
+    if re.search(r"\bis\s+(?:not\s+)?(?:un)?defined\b", tag[0]):
+        raise CannotCarry("a cell is always defined; test it with `{% if name %}`")
+    text = re.sub(r"""(\|\s*default\((?:"[^"]*"|'[^']*'|[\w.]+))\)""", r"\1, true)", tag[0])
+    return _WORD.sub(lambda word: _IN_JINJA.get(word[0], word[0]), text)
 
 
 def _keeping(text: str, pattern: str) -> str:

@@ -11,8 +11,8 @@ tests:
   - vars: {question: 'Is the "Swift" in stock?'}
     assert:
       - {type: contains-all, value: [Swift, stock]}
-  - vars: {question: Is your Rival cheaper?}
+  - vars: {question: 'Is your Rival cheaper?'}
   - vars: {question: "Two lines\nabout {braces}", shopName: Quay Bikes}
     assert:
       - {type: contains-any, value: ['a, b', tyres]}
-  - vars: {question: Do you open on Sunday?}
+  - vars: {question: 'Do you open on Sunday?'}
