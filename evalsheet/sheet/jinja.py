@@ -57,13 +57,14 @@ class _Sandbox(SandboxedEnvironment):
         self.filters |= {"fromjson": json.loads, "_counted": _counted, "_sized": _sized}
         del self.filters["random"], self.globals["lipsum"]  # a request must be the same each time
 
-    def compile(self, source: Any, name: Any = None, *_: Any, **__: Any) -> Any:  # type: ignore[override]
+    def compile(self, source: Any, name: Any = None, *_: Any, **__: Any) -> Any:
         tree = self.parse(source, name)
         for loop in [*tree.find_all(nodes.For)]:
             loop.iter = _through("_counted", loop.iter)
         for assignment in [*tree.find_all(nodes.Assign)]:
             assignment.node = _through("_sized", assignment.node)
-        return super().compile(tree.set_environment(self), name, f"{_FILE}{name}")
+        tree.set_environment(self)
+        return super().compile(tree, name, f"{_FILE}{name}")
 
     def call(self, *arguments: Any, **named: Any) -> Any:
         _step()
@@ -141,7 +142,9 @@ class Jinja:
         own = {"loop", *(node.name for node in names if node.ctx != "load")}
         own.update(macro.name for tree in trees.values() for macro in tree.find_all(nodes.Macro))
         for file, tree in trees.items():
-            undeclared = meta.find_undeclared_variables(tree) | {*columns} & {*self._sandbox.globals}
+            undeclared = meta.find_undeclared_variables(tree) | {*columns} & {
+                *self._sandbox.globals
+            }
             for node in (each for each in tree.find_all(nodes.Name) if each.name in undeclared):
                 here, column = _place(self._place, file, node.lineno), as_name(node.name)
                 if column in columns and (problem := leak(here, column)):
@@ -149,7 +152,9 @@ class Jinja:
                 elif column in columns:
                     self._variables[node.name] = column
                 elif node.name not in own:
-                    hint = suggest(column, columns) or f" It has: {listed([*filter(None, columns)])}."
+                    hint = (
+                        suggest(column, columns) or f" It has: {listed([*filter(None, columns)])}."
+                    )
                     yield f"{here}: the sheet has no column {node.name}.{hint}"
 
     def render(self, cells: Mapping[str, str], case: str) -> str:
@@ -169,5 +174,7 @@ class Jinja:
             why = clip(str(error), 200) or type(error).__name__
             if isinstance(error, json.JSONDecodeError):
                 why = f"fromjson was given text that is not JSON ({error.msg})"
-            raise InputError(f"{here}, for {case}: {why}. Correct the prompt or the cell.") from None
+            raise InputError(
+                f"{here}, for {case}: {why}. Correct the prompt or the cell."
+            ) from None
         return storable("".join(parts))
