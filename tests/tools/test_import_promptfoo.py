@@ -128,3 +128,26 @@ def test_a_bad_config_is_refused(suite, config, message):
     suite.write("c.yaml", config)
     assert message in suite("import", "c.yaml", code=2).err
     assert not (suite / "tests.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("provider", "temperature", "max_tokens"),
+    [
+        ("anthropic:messages:claude-haiku-4-5", 0, 1024),
+        ("anthropic:messages:claude-opus-4-7", None, 1024),
+        ("anthropic:messages:claude-haiku-5-5", None, 2048),
+        ("openai:gpt-5-mini", None, 1024),
+    ],
+)
+def test_a_models_defaults_are_written_out(suite, provider, temperature, max_tokens):
+    imported(suite, f"providers: ['{provider}']\ntests: [{{vars: {{prompt: hi}}}}]")
+    keys = tomllib.loads(suite.read("evalsheet.toml"))
+    assert (keys.get("temperature"), keys["max_tokens"]) == (temperature, max_tokens)
+
+
+def test_a_prefix_is_sent_and_a_whole_list_is_warned_of(suite, server):
+    default = "defaultTest: {options: {prefix: 'Now: ', disableVarExpansion: true}}\n"
+    suite.write("c.yaml", SIMPLE + default + "tests: [{vars: {word: [a, b]}}]")
+    assert "word is sent as JSON" in suite("import", "c.yaml").err
+    suite("run", *server.flags())
+    assert [seen.prompt for seen in server.seen] == ['Now: Say ["a","b"]']

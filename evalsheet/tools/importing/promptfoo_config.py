@@ -44,7 +44,11 @@ def convert_config(path: Path, sheet: str, read: CheckReader) -> tuple[Converted
         why = (f"{loss}." for loss in config.lost)
         raise InputError(*why, f"{config.name} has no tests to import. List some under `tests`.")
     prompts = read_prompts(config, any({PREFIX, SUFFIX} & d.values.keys() for d in drafts))
+    printed = {name for prompt in prompts for name in prompt.printed}
     for draft in drafts:
+        for name in sorted(printed):
+            if isinstance(draft.values.get(name), list | dict):
+                config.note(draft.place, f"{name} is sent as JSON, which promptfoo would flatten")
         if not prompts:
             draft.skip = "no prompt was imported"
         if config.values.get("extensions"):

@@ -34,6 +34,11 @@ class Prompt:
     messages: list[tuple[str, str]]  # role and text
     variables: set[str]
 
+    @property
+    def printed(self) -> set[str]:
+        """The variables that it prints whole."""
+        return {as_name(name) for _, text in self.messages for name in _PLAIN.findall(text)}
+
     def file(self, columns: Mapping[str, str], structured: Collection[str]) -> tuple[str, str]:
         """The extension and text of our file. The `structured` variables' cells hold JSON."""
 

@@ -18,6 +18,8 @@ _ID = re.compile(
 _OPENAI = "https://api.openai.com/v1"
 _SERVERS = {"openrouter": "https://openrouter.ai/api/v1", "groq": "https://api.groq.com/openai/v1"}
 _REASONING = re.compile(r"o\d|gpt-(?:[5-9]|\d\d(?!-turbo))")
+_NO_TEMPERATURE = re.compile(r"claude-[a-z]+-(?:4-[7-9]|[5-9])\b")
+_THINKS = re.compile(r"claude-[a-z]+-[5-9]\b")  # promptfoo allows these twice the tokens
 _LIMITS = (*params.TOKEN_LIMITS, "maxOutputTokens", "num_predict")
 _SENT = {"top_p", "top_k", "seed", "stop", "stop_sequences", "thinking", "tool_choice"}
 _SENT |= {"frequency_penalty", "presence_penalty", "response_format", "reasoning_effort"}
@@ -75,7 +77,7 @@ def _settings(config: Config, place: str, match: re.Match[str], given: dict[str,
     temperature, bare = given.pop("temperature", None), given.pop("omitDefaults", False)
     reasons = family == "openai" and _REASONING.match(model)
     if temperature is None and not (bare or reasons or family in ("google", "ollama")):
-        temperature = None if "thinking" in given else 0
+        temperature = None if "thinking" in given or _NO_TEMPERATURE.match(model) else 0
     if not limits and (bare or reasons or family in ("google", "ollama")):
         config.note(place, "replies are limited to 1,024 tokens; max_tokens raises that")
     sent = []
@@ -95,5 +97,6 @@ def _settings(config: Config, place: str, match: re.Match[str], given: dict[str,
     elif family == "openai" and api != "responses":
         config.note(place, "openai: sends the same messages through the Responses API")
     settings = {"model": f"{ours}:{model}", "base_url": url, "api_key_env": key}
-    numbers = {"max_tokens": limits[0] if limits else 1024, "temperature": temperature}
+    limits.append(2048 if _THINKS.match(model) else 1024)
+    numbers = {"max_tokens": limits[0], "temperature": temperature}
     return {k: v for k, v in (settings | numbers).items() if v not in ("", None)} | {"param": sent}
