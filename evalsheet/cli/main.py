@@ -26,7 +26,7 @@ _GROUPS = {
     },
     "Writing better tests": {
         "check": "validate the suite, with no calls",
-        "import": "convert a log, a data set or a promptfoo CSV",
+        "import": "convert a log, a data set or promptfoo's files",
         "review": "write the replies to mark to review.csv, or apply the marks",
         "audit": "find checks that a wrong reply would pass",
         "calibrate": "measure the judge against people's labels",

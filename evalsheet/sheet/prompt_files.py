@@ -152,7 +152,7 @@ def _parsed(text: str, suffix: str, place: str) -> Any:
         return json.loads(text, object_pairs_hook=one_value_a_key)
     except (ValueError, RecursionError) as error:
         raise InputError(
-            f"{place} is not JSON ({error}). Put each placeholder in quotes."
+            f"{place} is not JSON ({error}). Correct it there. A placeholder goes in quotes."
         ) from None
 
 

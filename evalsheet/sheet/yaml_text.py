@@ -23,6 +23,19 @@ _SCALARS = {
 
 class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+    _is_in_plain_text = False
+
+    def scan_plain(self) -> Any:
+        self._is_in_plain_text = True
+        try:
+            return super().scan_plain()  # type: ignore[no-untyped-call]
+        finally:
+            self._is_in_plain_text = False
+
+    def peek(self, index: int = 0) -> Any:
+        """PyYAML would end the text at the question mark of `{q: Is it open?}`."""
+        found = super().peek(index)  # type: ignore[no-untyped-call]
+        return "_" if found == "?" and self._is_in_plain_text else found
 
 
 for _kind, (_pattern, _starts) in _SCALARS.items():

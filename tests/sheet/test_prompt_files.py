@@ -118,6 +118,7 @@ def test_yaml_keeps_text_as_text_and_cannot_explode():
     assert parse_yaml("[no, 007, 2024-03-05, 1:30, 7, 0.5, true, ~]", "f") == [
         *("no", "007", "2024-03-05", "1:30", 7, 0.5, True, None)
     ]
+    assert parse_yaml("{q: Is it open? Why?, a: b}", "f") == {"q": "Is it open? Why?", "a": "b"}
     levels = [f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 12)]
     for text in ("\n".join(["a0: &a0 x", *levels]), "&a [*a]"):
         with pytest.raises(InputError, match="over the limit"):
