@@ -28,13 +28,13 @@ class _Loader(yaml.SafeLoader):
     def scan_plain(self) -> Any:
         self._is_in_plain_text = True
         try:
-            return super().scan_plain()  # type: ignore[no-untyped-call]
+            return super().scan_plain()
         finally:
             self._is_in_plain_text = False
 
     def peek(self, index: int = 0) -> Any:
         """PyYAML would end the text at the question mark of `{q: Is it open?}`."""
-        found = super().peek(index)  # type: ignore[no-untyped-call]
+        found = super().peek(index)
         return "_" if found == "?" and self._is_in_plain_text else found
 
 
