@@ -15,6 +15,7 @@ from evalsheet.runs.estimate import estimate
 from evalsheet.runs.setup import Setup, set_up
 from evalsheet.runs.suite import Suite, starter_run
 from evalsheet.settings import OF_A_RUN, OF_THE_GATE, OPTIONS, merge
+from evalsheet.sheet.table import Table
 
 if TYPE_CHECKING:
     from evalsheet.gate.decision import Decision
@@ -32,14 +33,16 @@ def run_suite(
     flags: Mapping[str, object],
     loop: Callable[[Suite], Run] | None = None,
     *,
+    table: Table | None = None,
     progress: Progress = lambda total: nullcontext(lambda: None),
     tell: Callable[[str], None] = lambda news: None,
 ) -> tuple[Run, Setup]:
     """Validates and runs a suite, and saves its results.
 
-    `loop` is the function of a suite's runner.py. `tell` is given the news of a batch.
+    `loop` is the function of a suite's runner.py. `table` stands in for the sheet. `tell` is given
+    the news of a batch.
     """
-    with set_up(folder, flags) as setup:
+    with set_up(folder, flags, table) as setup:
         plan, setup.on_batch_news = setup.plan, tell
         total = plan.inputs.settings.repeat * sum(not case.skip for case in plan.cases)
         with progress(total) as setup.on_scored:
@@ -79,11 +82,17 @@ def run(folder: str | Path = ".", **settings: object) -> Run:
 
     Each flag is a keyword, as in `max_tokens=200`. `model` is a name such as "openai:gpt-6-luna",
     or any callable, plain or async, that takes the prompt and returns text or data. A callable is
-    called from several threads at once, unless `workers=1`.
+    called from several threads at once, unless `workers=1`. `tests` is a path, or for a partial
+    run a DataFrame or a list of dicts.
 
     Raises InputError before any call if the suite or a setting is wrong. A call that fails is that
     case's error, and raises nothing. Warnings go to the `evalsheet` logger.
     """
+    table = None
+    if not isinstance(settings.get("tests"), str | PurePath | None):
+        from evalsheet.sheet.in_memory import table_of
+
+        table = table_of(settings.pop("tests"))
     folder, flags = Path(folder), _flags(settings, "run", _OF_RUN)
     if flags.get("dry_run"):
         raise InputError("dry_run gives no results. Use `evalsheet run --dry-run --json`.")
@@ -92,9 +101,9 @@ def run(folder: str | Path = ".", **settings: object) -> Run:
         from evalsheet.runs.callable_runs import run_callable
         from evalsheet.usercode.callables import Inspected
 
-        made = run_callable(folder, Inspected(function, sys._getframe(1).f_globals), flags)
+        made = run_callable(folder, Inspected(function, sys._getframe(1).f_globals), flags, table)
     else:
-        made, _ = run_suite(folder, flags)
+        made, _ = run_suite(folder, flags, table=table)
     _latest[folder.resolve(), flags.get("out")] = digest(made.summary)
     return made
 

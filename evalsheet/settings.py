@@ -127,7 +127,13 @@ class Settings:
         None, list, "GLOB", "more files whose change makes results stale (repeatable)", tracked=True
     )
     only: Sequence[str] = _option(
-        (), list, "ID_OR_CATEGORY", "just these cases (repeatable)", one_off=True
+        (), list, "ID_OR_CATEGORY", "just these cases, by name or glob (repeatable)", one_off=True
+    )
+    failed: bool = _option(
+        False, bool, "", "just the cases that failed or erred in the last run", one_off=True
+    )
+    limit: int | None = _option(
+        None, int, "N", "just a sample of N cases, the same each time", least=1, one_off=True
     )
 
     model: str = _model(
@@ -277,6 +283,11 @@ class Settings:
         """The spec, server and key's variable that were given for a role."""
         return Named(*(getattr(self, name) for name in settings_of(role)))
 
+    @property
+    def chooses_cases(self) -> bool:
+        """Whether a flag picks some of the sheet's cases."""
+        return any(getattr(self, name) for name in OF_CHOOSING)
+
     def request_options(self, role: str) -> Json:
         """What a role is sent with each prompt. A setting that is not set is left out."""
         names = (name for name, option in OPTIONS.items() if option.sent and option.group == role)
@@ -303,7 +314,8 @@ def metric_bar(text: str) -> tuple[str, float]:
     name = name.removesuffix(">").strip()
     if not (name and re.fullmatch(r"[-+]?(?:\d+\.?\d*|\.\d+)", typed)):
         raise ValueError("is not a metric and a number, such as macro_f1=0.8")
-    if re.match(r"macro_f1(?::|$)|accuracy:|pass[\^@]", name) and not 0 <= float(typed) <= 1:
+    is_share = re.match(r"macro_f1(?::|$)|(?:accuracy|recall|precision|f1):|pass[\^@]", name)
+    if is_share and not 0 <= float(typed) <= 1:
         raise ValueError("cannot be met: that metric goes from 0 to 1")
     return name, float(typed)
 
@@ -400,8 +412,9 @@ OF_THE_SUITE: Groups = {SUITE: _of_group(SUITE)}
 OF_THE_MODEL: Groups = {"The model": (*_of_group(MODEL), "relay", "replay")}
 OF_THE_GRADERS: Groups = {f"The {role}": _of_group(role) for role in (JUDGE, EMBEDDER)}
 OF_CALLS = ("workers", "timeout", "rpm", "no_cache", "budget", "max_calls", "prices")
+OF_CHOOSING = ("only", "failed", "limit")  # each makes a run partial
 OF_A_RUN: Groups = {
-    SUITE: (*OF_THE_SUITE[SUITE], "only", "repeat", "all_checks", "watch"),
+    SUITE: (*OF_THE_SUITE[SUITE], *OF_CHOOSING, "repeat", "all_checks", "watch"),
     **OF_THE_MODEL,
     **OF_THE_GRADERS,
     "Speed and spend": (*OF_CALLS, "batch", "cluster", "dry_run"),

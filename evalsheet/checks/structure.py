@@ -1,10 +1,12 @@
-"""JSON replies: the `json` check, and the `field` column."""
+"""JSON replies: the checks `json` and `json_unordered`, and the `field` column."""
 
 import re
 import unicodedata
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from evalsheet.checks.matching import unpaired
 from evalsheet.checks.registry import Context, Traits, Ungradable, built_in
 from evalsheet.core.records import Verdict
 from evalsheet.core.text import (
@@ -61,7 +63,7 @@ def select_field(text: str, path: str, *, as_json: bool) -> str:
     return re.sub("[\ud800-\udfff]", "\ufffd", part)  # JSON can escape half a pair; UTF-8 cannot
 
 
-def difference(expected: Any, actual: Any, path: str = "") -> str:
+def difference(expected: Any, actual: Any, path: str = "", *, ordered: bool = True) -> str:
     """The first place where `actual` does not hold `expected`. Extra keys are allowed."""
     if isinstance(expected, dict) and isinstance(actual, dict):
         held = {nfc(key): value for key, value in actual.items()}
@@ -69,10 +71,12 @@ def difference(expected: Any, actual: Any, path: str = "") -> str:
             inner = f"{path}.{key}" if path else key
             if nfc(key) not in held:
                 return f"{inner} is missing{_similar_key(key, actual)}"
-            if found := difference(wanted, held[nfc(key)], inner):
+            if found := difference(wanted, held[nfc(key)], inner, ordered=ordered):
                 return found
         return ""
     if isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual):
+        if not ordered:
+            return _unmatched_item(expected, actual, path)
         for index, wanted in enumerate(expected):
             if found := difference(wanted, actual[index], f"{path}[{index}]"):
                 return found
@@ -81,8 +85,22 @@ def difference(expected: Any, actual: Any, path: str = "") -> str:
         same = nfc(expected) == nfc(actual)
     else:  # Python holds that True == 1, and JSON does not
         same = expected == actual and isinstance(expected, bool) == isinstance(actual, bool)
-    sides = f"expected {clip(json_line(expected))}, got {clip(json_line(actual))}"
-    return "" if same else f"{path}: {sides}" if path else sides
+    return "" if same else _sides(path, expected, actual)
+
+
+def _sides(path: str, expected: Any, actual: Any, what: str = "") -> str:
+    sides = f"expected {what}{clip(json_line(expected))}, got {clip(json_line(actual))}"
+    return f"{path}: {sides}" if path else sides
+
+
+def _unmatched_item(expected: list[Any], actual: list[Any], path: str) -> str:
+    """For two lists of one length: an item that is missing, and one that is there instead."""
+
+    def fits(want: int, at: int) -> bool:
+        return not difference(expected[want], actual[at], ordered=False)
+
+    missing, extra = unpaired(len(expected), len(actual), fits)
+    return _sides(path, expected[missing[0]], actual[extra[0]], "the item ") if missing else ""
 
 
 def expected_json(text: str) -> Any:
@@ -100,16 +118,26 @@ def _shape(value: object) -> str:
     return "a list" if isinstance(value, list) else "a single value"
 
 
-def _holds(ctx: Context) -> bool:
+def _holds(ctx: Context, *, ordered: bool = True) -> bool:
     """What `not_json` forbids. Another shape is ungradable, as the value may be inside it."""
     expected, actual = expected_json(ctx.expected), reply_json(ctx.actual)
     if expected is not None and _shape(expected) != _shape(actual):
         raise Ungradable(f"expected {_shape(expected)}, got {clip(json_line(actual))}")
-    return not difference(expected, actual)
+    return not difference(expected, actual, ordered=ordered)
 
 
-@built_in("json", Traits("json", json_field=True, example=expected_json), expected_json, _holds)
+_TRAITS = Traits("json", json_field=True, example=expected_json)
+
+
+@built_in("json", _TRAITS, expected_json, _holds)
 def json(ctx: Context) -> Verdict:
     """The reply is JSON that holds the expected keys and values."""
     found = difference(expected_json(ctx.expected), reply_json(ctx.actual))
+    return Verdict(not found, found)
+
+
+@built_in("json_unordered", _TRAITS, expected_json, partial(_holds, ordered=False))
+def json_unordered(ctx: Context) -> Verdict:
+    """As `json`, with the items of each list in any order."""
+    found = difference(expected_json(ctx.expected), reply_json(ctx.actual), ordered=False)
     return Verdict(not found, found)

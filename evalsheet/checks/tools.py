@@ -1,17 +1,26 @@
-"""`tool_call` and `tool_order`, on `{"tool_calls": [{"name": …, "arguments": {…}}]}`."""
+"""The checks of tool calls, on `{"tool_calls": [{"name": …, "arguments": {…}}]}`."""
 
 import re
 from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
+from evalsheet.checks.matching import unpaired
 from evalsheet.checks.registry import Context, Traits, Ungradable, built_in
 from evalsheet.checks.schema import argument_error
 from evalsheet.checks.structure import difference, expected_json, reply_json
 from evalsheet.core.records import Json, Verdict
-from evalsheet.core.text import clip, listed, one_value_a_key, parse_json, quoted, suggest
+from evalsheet.core.text import (
+    clip,
+    json_line,
+    listed,
+    one_value_a_key,
+    parse_json,
+    quoted,
+    suggest,
+)
 
-ANY = "any"
+ANY, NONE = "any", "none"
 _NAME = r"[\w.:/-]+"
 _ARGUMENTS = ("arguments", "args", "input", "parameters")  # as different frameworks name them
 
@@ -117,6 +126,68 @@ def _has_order(ctx: Context) -> Verdict:
 def tool_order(ctx: Context) -> Verdict:
     """The tools were called in this order, and their calls fit their schemas."""
     return _has_order(ctx) and _valid(ctx, _wanted_order(ctx.expected))
+
+
+def _wanted_calls(expected: str) -> list[tuple[str, Json | None]]:
+    lines = [line.strip() for line in expected.split("\n") if line.strip()]
+    if any(line.lower() == NONE for line in lines):
+        if len(lines) > 1:
+            raise ValueError(f"{NONE} means no call at all, so it must be the only line")
+        return []
+    calls = []
+    for line in lines:
+        try:
+            calls.append(wanted_call(line))
+        except ValueError as error:
+            raise ValueError(
+                f"it takes one whole call a line. In {quoted(line)}, {error}"
+            ) from None
+    return calls
+
+
+def _exactly(expected: str) -> Json:
+    return {"tool_calls": [{"name": n, "arguments": a or {}} for n, a in _wanted_calls(expected)]}
+
+
+def _spelt(name: str, arguments: object) -> str:
+    return f"{name} {json_line(arguments)}" if arguments else name
+
+
+def _named(kind: str, calls: list[str]) -> str:
+    more = f" and {len(calls) - 5:,} more" if len(calls) > 5 else ""
+    spelt = ", ".join(clip(call, 120) for call in calls[:5])
+    return f"{kind} call{'s' * (len(calls) > 1)}: {spelt}{more}" if calls else ""
+
+
+def _are_the_calls(ctx: Context) -> Verdict:
+    wanted, calls = _wanted_calls(ctx.expected), _calls(ctx)
+
+    def fits(want: int, at: int) -> bool:
+        name, arguments = wanted[want]
+        if name not in (ANY, calls[at]["name"]):
+            return False
+        return arguments is None or not difference(arguments, _arguments(calls[at]))
+
+    def made(call: Json) -> str:
+        return _spelt(call["name"], next((call[key] for key in _ARGUMENTS if key in call), None))
+
+    missing, extra = unpaired(len(wanted), len(calls), fits)
+    faults = [
+        _named("extra", [made(calls[at]) for at in extra]),
+        _named("missing", [_spelt(*wanted[want]) for want in missing]),
+    ]
+    return Verdict(not (missing or extra), "; ".join(filter(None, faults)))
+
+
+@built_in(
+    "tool_calls_exactly",
+    Traits("json", tool_calls=True, example=_exactly),
+    _wanted_calls,
+    _are_the_calls,
+)
+def tool_calls_exactly(ctx: Context) -> Verdict:
+    """These calls were made and no others, in any order, and they fit their schemas."""
+    return _are_the_calls(ctx) and _valid(ctx, [ANY])
 
 
 def unknown_tool(traits: Traits, expected: str, offered: Collection[str]) -> str:

@@ -11,6 +11,8 @@ from evalsheet.cli import exits, flags, regress, run, terminal
 from evalsheet.core import hints
 from evalsheet.core.files import shown
 from evalsheet.errors import InputError, NoVerdict
+from evalsheet.gate.reference import open_reference
+from evalsheet.settings import read_keys
 from evalsheet.tools.ci.changes import moved_to, why_run
 from evalsheet.tools.ci.workflow import provider_variables
 from evalsheet.tools.regress import VerdictFiles, gate_last_run
@@ -40,6 +42,17 @@ def _go_unchanged(ref: str, files: VerdictFiles, as_json: bool) -> int:
     facts = {"verdict": "GO", "reasons": [], "notes": [f"{why}."], "unchanged": True}
     terminal.answer(as_json, facts, f"GO: {why}.")
     return exits.OK
+
+
+def _flags_of_run(folder: Path, given: Mapping[str, object], ref: str) -> dict[str, object]:
+    """REF's bars are those that the gate will apply, so the run validates them too."""
+    chosen: dict[str, object] = {"no_cache": True} if "no_cache" in given else {}
+    if ref:
+        keys = read_keys(folder)
+        theirs = open_reference(folder.resolve(), ref, keys.get("tests", "")).gate_keys(keys)
+        if bars := theirs.get("min_metric"):
+            chosen["min_metric"] = [*bars, *keys.get("min_metric", ())]
+    return chosen
 
 
 def _run(folder: Path, given: Mapping[str, object], why: str) -> None:
@@ -82,7 +95,7 @@ def execute(arguments: argparse.Namespace) -> int:
             if not why:
                 return _go_unchanged(ref, files, arguments.json)
             terminal.complain(why := f"The suite has to run, because {why}.")
-        _run(folder, {"no_cache": True} if "no_cache" in given else {}, why)
+        _run(folder, _flags_of_run(folder, given, ref), why)
     try:
         with terminal.users_output_aside():
             decision = gate_last_run(folder, given, notes=notes)

@@ -15,7 +15,10 @@ _AXES = {
     "--model": ("models", "SPEC", "a model to try (repeatable)"),
     "--variant": ("variant_names", "NAME", "a [variants.NAME] of evalsheet.toml (repeatable)"),
 }
-_OWN_FLAGS = {"What to run": ("only", "repeat", "all_checks"), "Speed and spend": ("dry_run",)}
+_OWN_FLAGS = {
+    "What to run": ("only", "limit", "repeat", "all_checks"),
+    "Speed and spend": ("dry_run",),
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

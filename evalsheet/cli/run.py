@@ -16,7 +16,7 @@ from evalsheet.core.stats import under
 from evalsheet.reports.terminal import estimate_line, run_lines, spend_lines
 from evalsheet.runs.setup import Setup
 from evalsheet.runs.suite import Suite
-from evalsheet.settings import OF_A_RUN
+from evalsheet.settings import OF_A_RUN, Settings
 from evalsheet.store.results import RESULTS
 
 
@@ -48,6 +48,11 @@ def _closing_line(run: Run, setup: Setup) -> str:
     return line
 
 
+def _nothing_failed(settings: Settings) -> str:
+    which = "Nothing that --only names" if settings.only else "Nothing"
+    return f"{which} failed in the last run, so there is nothing to run."
+
+
 def run_in_terminal(
     folder: Path, given: Mapping[str, object], loop: Callable[[Suite], Run] | None = None
 ) -> tuple[Run, Setup]:
@@ -72,10 +77,13 @@ def execute(arguments: argparse.Namespace, loop: Callable[[Suite], Run] | None =
         return exits.OK
     run, setup = run_in_terminal(arguments.suite, given, loop)
     plan, settings = setup.plan, setup.plan.inputs.settings
+    nothing = "" if run.results else _nothing_failed(settings)
     if arguments.json:
         terminal.say_json(run.summary | run.spend)
-        if run.spend["stopped"]:
-            terminal.complain(run.spend["stopped"])
+        if news := run.spend["stopped"] or nothing:
+            terminal.complain(news)
+    elif nothing:
+        terminal.say([nothing])
     else:
         lines = run_lines(run, plan.cases, plan.baseline, settings.min_score)
         terminal.say([*lines, *closing_lines(run, setup)])

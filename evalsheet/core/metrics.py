@@ -4,17 +4,21 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 from evalsheet.core.labels import bare_label
-from evalsheet.core.records import LabelFigures, Metric, Outcome
+from evalsheet.core.records import Check, LabelFigures, Metric, Outcome
 from evalsheet.core.snapshots import Entry
 from evalsheet.core.stats import Counts
+from evalsheet.core.text import nfc, parse_json
 
 _MOST_K = 5
 _MOST_LABELS_IN_FULL = 100  # past this, a row of the confusion matrix leaves out its zeros
 _OF_REPEATS = re.compile(r"pass[\^@](\d+)")
+_OF_A_LABEL: tuple[Literal["recall", "precision", "f1"], ...] = ("recall", "precision", "f1")
+KEYED = ("json", "json_unordered")  # the checks that give each top-level key an accuracy
 _bare = lru_cache(maxsize=4096)(bare_label)
 
 
@@ -74,16 +78,81 @@ def labels_of(entries: Iterable[Entry]) -> dict[str, dict[str, LabelFigures]]:
     return {field: _label_figures(by_field[field]) for field in sorted(by_field)}
 
 
+def _name(*parts: str) -> str:
+    return ":".join(filter(None, parts))
+
+
+def label_metrics(entries: Iterable[Entry]) -> dict[str, Metric]:
+    """Each label's figures as metrics, such as recall:fraud. Only --min-metric needs them so."""
+    return {
+        _name(figure, field, _bare(label)): {"mean": figures[figure], "n": figures["n"]}
+        for field, labels in labels_of(entries).items()
+        for label, figures in labels.items()
+        for figure in _OF_A_LABEL
+    }
+
+
+def label_metric_names(field: str, bare: str) -> list[str]:
+    """The metrics that a classifier has because it expects this label in this field."""
+    return [_name("macro_f1", field), *(_name(figure, field, bare) for figure in _OF_A_LABEL)]
+
+
+def canonical(name: str, known: Collection[str]) -> str:
+    """The `known` metric that a name means, or nothing. A label is spelt as freely as in a cell."""
+    spellings = [name, name := nfc(name)]
+    if name.partition(":")[0] in _OF_A_LABEL:  # a field and a label may both hold a colon
+        spellings += (name[: c.end()] + _bare(name[c.end() :]) for c in re.finditer(":", name))
+    return next((spelling for spelling in spellings if spelling in known), "")
+
+
+@lru_cache(maxsize=4096)
+def _keys_in(expected: str) -> tuple[str, ...]:
+    with suppress(ValueError):  # the suite's own `json` may be written in another way
+        if isinstance(value := parse_json(expected), dict):
+            return tuple(value)
+    return ()
+
+
+def expected_keys(check: Check) -> tuple[str, ...]:
+    """The top-level keys of a `json` check's expected object. Any other check has none."""
+    return _keys_in(check.expected) if check.kind in KEYED else ()
+
+
+def accuracy_names(check: Check) -> dict[str, str | None]:
+    """The accuracies that a check counts in, each with its key, or None for the whole field."""
+    within = f"{check.field}." if check.field else ""
+    names: dict[str, str | None] = {f"accuracy:{check.field}": None} if check.field else {}
+    return names | {f"accuracy:{within}{key}": key for key in expected_keys(check)}
+
+
+def has_accuracy(checks: Iterable[Check]) -> bool:
+    """Whether one of these checks may count in an accuracy."""
+    return any(check.field or check.kind in KEYED for check in checks)
+
+
 def _accuracies(entry: Entry) -> dict[str, float | None]:
     """For each field, 1 if all its checks passed and 0 if one failed. None if that is unknown."""
-    checks, known = entry.test.checks, {o.check: o.status for o in entry.outcomes}
+    checks, known = entry.test.checks, {o.check: o for o in entry.outcomes}
     by_default = entry.status if entry.status == "pass" or len(checks) == 1 else None
-    found: dict[str, float | None] = {}
-    for field in {check.field for check in checks} - {""}:
-        statuses = {known.get(check, by_default) for check in checks if check.field == field}
-        is_known = "fail" in statuses or statuses == {"pass"}
-        found[f"accuracy:{field}"] = float("fail" not in statuses) if is_known else None
-    return found
+    statuses: dict[str, set[str | None]] = defaultdict(set)
+    for check in checks:
+        outcome = known.get(check)
+        status, wrong = (outcome.status, outcome.wrong_keys) if outcome else (by_default, None)
+        for name, key in accuracy_names(check).items():
+            if key is None or status != "fail":
+                statuses[name].add(status)
+            else:
+                statuses[name].add(None if wrong is None else "fail" if key in wrong else "pass")
+    return {
+        name: float("fail" not in each) if "fail" in each or each == {"pass"} else None
+        for name, each in statuses.items()
+    }
+
+
+def _lacks_details(entry: Entry) -> bool:
+    """Whether it was stored by a release that did not keep which check or key failed."""
+    failed = (o for o in entry.outcomes if o.status == "fail" and o.wrong_keys is None)
+    return not entry.outcomes or any(expected_keys(outcome.check) for outcome in failed)
 
 
 class _Samples:
@@ -100,12 +169,12 @@ class _Samples:
             if entry.status not in ("pass", "fail"):
                 continue
             for o in _labelled(entry):
-                self.labels["macro_f1" + (o.check.field and f":{o.check.field}")][at].append(o)
-            if any(check.field for check in entry.test.checks):
+                self.labels[_name("macro_f1", o.check.field)][at].append(o)
+            if has_accuracy(entry.test.checks):
                 for name, right in _accuracies(entry).items():
                     if right is not None:
                         self.numbers[name][at].append(right)
-                    elif not entry.outcomes:  # the cases that are known would all be passes
+                    elif _lacks_details(entry):  # the cases that are known would all be passes
                         unknown.add(name)
             for k in (k for k in ks if k <= entry.counts.runs):
                 for sign, chance in zip("^@", _chances(entry.counts, k), strict=True):
@@ -131,10 +200,24 @@ def in_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda n: (n[:5], len(n), n) if _OF_REPEATS.fullmatch(n) else (n,))
 
 
+def _ks(runs: int) -> set[int]:
+    return {*range(1, min(runs, _MOST_K) + 1), runs} if runs > 1 else set()
+
+
+def repeat_metric_names(runs: int) -> list[str]:
+    """The metrics that come of asking each case so many times."""
+    return [f"pass{sign}{k}" for sign in "^@" for k in _ks(runs)]
+
+
+def is_of_repeats(name: str) -> bool:
+    """Whether it is pass^K or pass@K."""
+    return bool(_OF_REPEATS.fullmatch(name))
+
+
 def metrics_of(entries: Collection[Entry]) -> dict[str, Metric]:
     """Every metric of these cases. A check's value counts once a run, and all else once a case."""
     runs = min((e.counts.runs for e in entries if e.status in ("pass", "fail")), default=1)
-    samples = _Samples(entries, {*range(1, min(runs, _MOST_K) + 1), runs} if runs > 1 else ())
+    samples = _Samples(entries, _ks(runs))
     names = in_order({*samples.numbers, *samples.labels})
     return {name: samples.metric(name, samples.cases(name)) for name in names}
 

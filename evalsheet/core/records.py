@@ -280,6 +280,7 @@ class Outcome:
     reason: str = ""
     value: float | None = None
     label: str | None = None  # of a classifier: the label that it gave, or "" for none of them
+    wrong_keys: tuple[str, ...] | None = None  # the top-level keys that failed a `json` check
 
 
 def deciding(outcomes: Sequence[Outcome]) -> Outcome:

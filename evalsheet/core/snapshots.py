@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from evalsheet.core.records import (
@@ -115,7 +115,7 @@ def outcomes_for(test: Test, stored: Sequence[Outcome]) -> tuple[list[Outcome], 
         found = by_check[check]
         if found.check.rule is check.rule:
             return found
-        return Outcome(check, found.status, found.reason, found.value, found.label)
+        return replace(found, check=check)
 
     return [*map(of, test.checks)], [*map(of, test.ruled)]
 

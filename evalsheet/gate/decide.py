@@ -7,16 +7,17 @@ one, write it here and list it in `decide`.
 from collections.abc import Iterable, Iterator
 
 from evalsheet.core import hints
-from evalsheet.core.metrics import unmeasured
+from evalsheet.core.metrics import canonical, label_metrics, unmeasured
 from evalsheet.core.snapshots import Baseline, Results, Snapshot
 from evalsheet.core.stats import SIGNIFICANT, drop_p_value, under, weighted_score
-from evalsheet.core.text import clip, count, listed, suggest
+from evalsheet.core.text import count, listed
 from evalsheet.errors import InputError
 from evalsheet.gate.decision import Decision
 from evalsheet.gate.evidence import Evidence, same_request
 from evalsheet.gate.limits import cost_notes, over_cost, over_p95, unknown_figures
 from evalsheet.gate.notes import notes
 from evalsheet.gate.pairing import Pairing
+from evalsheet.runs.metric_names import no_such_metric
 from evalsheet.settings import Settings, metric_bar
 
 
@@ -78,20 +79,18 @@ def _under_min_score(found: Decision) -> Iterator[str]:
 def _under_min_metric(found: Decision) -> Iterator[str]:
     """Raises InputError for a metric that the results do not have."""
     results = found.results
+    if not found.rules.min_metric:
+        return
+    metrics = {**label_metrics(results.entries.values()), **results.metrics}
     for name, bar in map(metric_bar, found.rules.min_metric):
-        metric = results.metrics.get(name)
+        metric = metrics.get(canonical(name, metrics))
         if missed := unmeasured(name, results.entries):
             yield (
                 f"{name} is not known for {count(len(missed), 'case')} that failed before a paid "
                 f"check: {listed(missed)}; run `{hints.command('run', '--all-checks')}`"
             )
         elif metric is None:
-            has = f" They have: {listed(list(results.metrics), 30)}." if results.metrics else ""
-            raise InputError(
-                f"--min-metric: the results have no metric {clip(name)}."
-                f"{suggest(name, results.metrics)}{has} macro_f1 needs `label` checks with two "
-                "labels or more, accuracy:FIELD a field column, and pass^K a run with --repeat."
-            )
+            raise InputError(no_such_metric(name, metrics, "the results have"))
         elif metric["mean"] < round(bar, 6):
             yield f"{name} is {metric['mean']:g}, under --min-metric {name}={bar:g}"
 

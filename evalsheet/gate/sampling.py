@@ -19,12 +19,12 @@ from evalsheet.models.spend import CAP_REACHED
 from evalsheet.runs import fingerprints
 from evalsheet.runs.plan import Plan, make_plan
 from evalsheet.runs.suite import attempt
-from evalsheet.settings import FILE, Settings, flag, merge
+from evalsheet.settings import FILE, OF_CHOOSING, Settings, flag, merge
 from evalsheet.store.cache import Store
 from evalsheet.store.samples import keep_sample, read_sample
 from evalsheet.usercode import environment
 
-_OF_ONE_RUN = ("record", "only", "batch", "out")
+_OF_ONE_RUN = ("record", *OF_CHOOSING, "batch", "out")
 
 
 class NotAsked(NoVerdict):

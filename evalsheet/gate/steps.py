@@ -22,6 +22,7 @@ from evalsheet.models.endpoint import filed_servers
 from evalsheet.models.prices import stated_price
 from evalsheet.models.providers import FAKE, parse_spec
 from evalsheet.runs.inputs import DEFAULT_PROMPT, Inputs
+from evalsheet.runs.metric_names import require_possible_metrics
 from evalsheet.runs.scoring import snapshot_of
 from evalsheet.settings import merge
 from evalsheet.store.baseline import FILE as BASELINE
@@ -82,6 +83,7 @@ class Gate:
     @cached_property
     def _results(self) -> Results:
         last, summary, inputs = self._last, self._last.run.summary, self._inputs
+        require_possible_metrics(inputs, self.rules.min_metric, measured=summary["metrics"])
         last.notes += require_callable_fresh(last.folder, last.settings, last.run)
         version, read = version_of(inputs, last.keys, summary["model"]), summary["fingerprints"]
         code = [read["model files"], read.get("imported"), *filter(None, [read.get("read")])]

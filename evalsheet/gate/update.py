@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from evalsheet.core import hints
 from evalsheet.core.snapshots import Baseline, Entry
-from evalsheet.core.text import count, listed, nfc, quoted, suggest
+from evalsheet.core.text import count, listed
 from evalsheet.errors import InputError, NoVerdict
 from evalsheet.gate import record
 from evalsheet.gate.acceptance import accept, needs_no_reason
@@ -15,6 +15,7 @@ from evalsheet.gate.decision import Decision
 from evalsheet.gate.evidence import draws_for_records, is_application, is_live, make_records
 from evalsheet.gate.last_run import LastRun
 from evalsheet.gate.sampling import NotAsked, Sampler
+from evalsheet.runs.choosing import named_by
 from evalsheet.store.baseline import FILE as BASELINE
 from evalsheet.store.baseline import read_baseline, write_baseline
 
@@ -23,13 +24,8 @@ log = logging.getLogger("evalsheet")
 
 def chosen_cases(last: LastRun, decision: Decision) -> list[str]:
     """The ids that --only names, by id or by category."""
-    only = {nfc(name.strip()) for name in last.settings.only}
     categories = {case.id: case.category for case in decision.results.cases}
-    known = {*decision.pairing.changes, *categories.values()}
-    if unknown := sorted(only - known):
-        raise InputError(
-            *(f"--only: {quoted(n)} is no id or category.{suggest(n, known)}" for n in unknown)
-        )
+    only = named_by(last.settings.only, {*decision.pairing.changes, *categories.values()})
     return [name for name in decision.pairing.changes if {name, categories.get(name)} & only]
 
 

@@ -149,7 +149,7 @@ class Metered:
         charged, started = most, time.monotonic()  # unless we learn better, assume the most
         try:
             reply = model(request)
-            seconds = time.monotonic() - started
+            seconds = reply.seconds or time.monotonic() - started  # an adapter may know better
             cost = self._budget.cost(prices, request, reply.usage)
             charged = most if cost is None else cost
         except CallFailed as failure:

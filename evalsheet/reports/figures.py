@@ -7,6 +7,8 @@ from evalsheet.core.records import Json, LabelFigures, Metric, Result, ToolCall
 from evalsheet.core.text import clip, count, dollars, json_line
 from evalsheet.gate.decision import Decision
 
+_MOST_FIELDS = 8
+
 
 def percent(score: float | None) -> str:
     """A score, with enough decimals that it is never 100% with a failure, nor 0% with a pass."""
@@ -78,14 +80,25 @@ def metric_move(change: MetricChange, *metrics: Metric) -> str:
 def metric_lines(
     after: Mapping[str, Metric], before: Mapping[str, Metric], changes: Mapping[str, MetricChange]
 ) -> Iterator[str]:
-    """A line for each headline metric, with its earlier value if it has one."""
+    """A line for each headline metric, with its earlier value if it has one.
+
+    Of many fields, it gives those whose accuracy fell most, and then the lowest.
+    """
+    fields = [name for name in after if name.startswith("accuracy:")]
+    fields.sort(
+        key=lambda n: (min(changes[n]["change"], 0) if n in changes else 0, after[n]["mean"])
+    )
+    left_out = set(fields[_MOST_FIELDS:])
     for name, now in after.items():
         line = f"{clip(name)} {now['mean']:.3f} (n = {now['n']})"
         if then := before.get(name):
             line += f"   was {then['mean']:.3f} (n = {then['n']})"
             line += f", {metric_move(changes[name], then, now)}" if name in changes else ""
-        if is_headline(name, after):
+        if name not in left_out and is_headline(name, after):
             yield line
+    if left_out:
+        lowest = min(after[name]["mean"] for name in left_out)
+        yield f"and {count(len(left_out), 'more field')} at {lowest:.3f} or above (see --json)"
 
 
 def weakest_labels(labels: Mapping[str, Mapping[str, LabelFigures]]) -> Iterator[str]:

@@ -16,6 +16,7 @@ from evalsheet.models.adapters.in_process import offering
 from evalsheet.models.providers import CALLABLE, Spec
 from evalsheet.runs.setup import set_up
 from evalsheet.runs.suite import Suite, starter_run
+from evalsheet.sheet.table import Table
 from evalsheet.store.journal import Journal
 from evalsheet.usercode import environment
 from evalsheet.usercode.callables import Inspected
@@ -43,21 +44,24 @@ def in_use(folder: Path, model: Inspected) -> Iterator[None]:
         yield
 
 
-def run_callable(folder: Path, model: Inspected, flags: Mapping[str, object]) -> Run:
+def run_callable(
+    folder: Path, model: Inspected, flags: Mapping[str, object], table: Table | None
+) -> Run:
     """Runs the suite with a callable for its model, and saves the results."""
     if names := [shown(Path(path)) for path in model.unlike_memory]:
         log.warning(
             f"The code in memory differs from {listed(names)}, and this run tests what is in "
             "memory. If you edited a file after importing it, reload it or restart Python."
         )
-    with in_use(folder, model), set_up(folder, {**flags, "model": _spec(model)}) as setup:
+    with in_use(folder, model), set_up(folder, {**flags, "model": _spec(model)}, table) as setup:
         setup.in_memory = not model.is_in_files
         loop = starter_run(folder)
         # The checks are loaded by now. What is imported later must not count as grading code.
         with watching_imports(model.sources.__setitem__):
             run = loop(Suite(setup))
         folder = folder.resolve()
-        _latest[(folder / setup.out).resolve()] = model, Journal(folder, setup.out).written_at
+        if run.results:
+            _latest[(folder / setup.out).resolve()] = model, Journal(folder, setup.out).written_at
     return run
 
 

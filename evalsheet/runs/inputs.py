@@ -96,11 +96,16 @@ def _read_check(registry: Registry, tools: Collection[str], typed: Check) -> Che
     return check
 
 
-def load_inputs(folder: Path, settings: Settings, problems: Problems) -> Inputs:
-    """Loads a suite. Adds what is wrong to `problems`, and raises them all if it cannot go on."""
+def load_inputs(
+    folder: Path, settings: Settings, problems: Problems, table: Table | None = None
+) -> Inputs:
+    """Loads a suite. Adds what is wrong to `problems`, and raises them all if it cannot go on.
+
+    A `table` stands in for the sheet.
+    """
     try:
-        sheet = find_sheet(folder, settings.tests)
-        table = read_table(sheet, REQUIRED, settings.encoding)
+        sheet = find_sheet(folder, table.name if table else settings.tests)
+        table = table or read_table(sheet, REQUIRED, settings.encoding)
         require_columns(table)
         registry = load_registry(folder)
         judge = RubricJudge(folder, settings)

@@ -17,11 +17,11 @@ from evalsheet.core.records import (
 )
 from evalsheet.core.secrets import hide_secrets
 from evalsheet.core.snapshots import Baseline
-from evalsheet.core.text import nfc, quoted, suggest
 from evalsheet.errors import InputError, Problems
 from evalsheet.models.calls import Calls
 from evalsheet.models.endpoint import Endpoint, embedder_endpoint, judge_endpoint, model_endpoint
 from evalsheet.models.responder import Embedder, Responder
+from evalsheet.runs.choosing import choose
 from evalsheet.runs.inputs import Inputs, damage_since, load_inputs
 from evalsheet.runs.requests import Answer, Exchanges, Requests, run_loop
 from evalsheet.runs.takes import Takes, check_settings, what_it_takes
@@ -41,7 +41,7 @@ class Plan:
     """A validated suite, the cases that were chosen, and who answers for each role."""
 
     inputs: Inputs
-    cases: Sequence[Case]  # those that --only selects, skipped ones too
+    cases: Sequence[Case]  # those that were chosen, skipped ones too
     takes: Takes
     model: Responder
     judge: Responder | None
@@ -106,24 +106,14 @@ class Plan:
         return Exchanges(self.requests, self.cases, answer, remembers=remembers)
 
 
-def _selected(inputs: Inputs) -> Sequence[Case]:
-    only = {nfc(name.strip()) for name in inputs.settings.only}
-    known = {name for case in inputs.cases for name in (case.id, case.category)} if only else set()
-    if unknown := sorted(only - known):
-        raise InputError(
-            *(f"--only: {quoted(n)} is no id or category.{suggest(n, known)}" for n in unknown)
-        )
-    cases = inputs.cases
-    if only:
-        named = (case for case in cases if {case.id, case.category} & only)
-        rows = {turn.row for case in named for turn in case.turns}
-        cases = [case for case in cases if case.row in rows]
+def _selected(inputs: Inputs, failed: Sequence[str] | None) -> Sequence[Case]:
+    cases, is_all = choose(inputs.cases, inputs.settings, failed), not inputs.settings.chooses_cases
     if cases and all(case.skip for case in cases):
         raise InputError("Every case is skipped, so nothing would be checked. Clear a skip cell.")
     scored = [case for case in cases if not (case.skip or inputs.grader.is_unscored(case))]
-    if cases and not scored and "min_score" in inputs.settings.given and not only:
+    if cases and not scored and "min_score" in inputs.settings.given and is_all:
         raise InputError("No case has a check yet, so there is no score for --min-score.")
-    if scored and not only and not any(case.points for case in scored):
+    if scored and is_all and not any(case.points for case in scored):
         raise InputError("Every case has 0 points, so there is no score. Give some case a point.")
     return cases
 
@@ -187,24 +177,26 @@ def make_plan(
     *,
     calling: bool = True,
     graded_as: Settings | None = None,
+    table: Table | None = None,
+    failed: Sequence[str] | None = None,
 ) -> Plan:
     """Validate a suite, and open its models. Raises InputError with every problem.
 
     With `calling` off, no key is needed. `graded_as` has the settings of another run, whose judge
-    and embedder this one takes.
+    and embedder this one takes. `table` stands in for the sheet, and `failed` has --failed's ids.
     """
     problems, no_key, endpoint = Problems(), Problems(), None
     with problems:
         endpoint = model_endpoint(folder, settings)
-    inputs = load_inputs(folder, settings, problems)
+    inputs = load_inputs(folder, settings, problems, table)
     baseline = _baseline_for_hints(folder)
-    damage = damage_since(baseline, inputs.cases) if baseline else []
+    damage = damage_since(baseline, inputs.cases) if baseline and not table else []
     if damage:
         _warn_of_damage(inputs.table, damage)
     cases: Sequence[Case] = ()
     takes = Takes()
     with problems:
-        cases = _selected(inputs)
+        cases = _selected(inputs, failed)
     with problems:
         if endpoint:
             takes = what_it_takes(inputs, cases, endpoint, calls)

@@ -4,8 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from evalsheet.checks.classes import with_labels
-from evalsheet.core.metrics import in_order, labels_of, metrics_of
+from evalsheet.checks.classes import with_details
+from evalsheet.core.metrics import has_accuracy, in_order, labels_of, metrics_of
 from evalsheet.core.records import (
     NOT_GRADED,
     Attempt,
@@ -167,7 +167,7 @@ def snapshot_of(run: Run, cases: Sequence[Case]) -> Results:
     if grading.get("judge") == FAKE.name:  # a replay that played no verdict, so no judge graded
         del grading["judge"]
     return Results(
-        _entries(run, cases, with_labels(run)),
+        _entries(run, cases, with_details(run)),
         summary["model"],
         summary["replayed"],
         summary["judge_replayed"],
@@ -182,11 +182,11 @@ def snapshot_of(run: Run, cases: Sequence[Case]) -> Results:
 
 def add_metrics(run: Run, cases: Sequence[Case]) -> None:
     """Completes the summary with the figures that need every case."""
-    summary, outcomes = run.summary, with_labels(run)
+    summary, outcomes = run.summary, with_details(run)
 
     def is_measured(case: Case) -> bool:
         gave = (o.value is not None or o.label is not None for o in outcomes.get(case.id, ()))
-        return any(gave) or any(check.field for check in case.checks)
+        return any(gave) or has_accuracy(case.checks)
 
     if all(result.runs <= 1 for result in run.results):
         cases = [*filter(is_measured, cases)]  # most suites have none, and should not pay for this

@@ -13,12 +13,15 @@ from evalsheet.core.records import Json
 from evalsheet.core.text import digest
 from evalsheet.errors import InputError, Problems
 from evalsheet.models.calls import Calls, Shared
+from evalsheet.runs.choosing import last_failures
 from evalsheet.runs.estimate import needs_an_api
 from evalsheet.runs.inputs import Inputs, files_of
 from evalsheet.runs.look_ahead import forget_cached, require_recordings
+from evalsheet.runs.metric_names import require_possible_metrics
 from evalsheet.runs.plan import Plan, make_plan
 from evalsheet.settings import Settings, merge, read_keys
 from evalsheet.sheet.cases import find_sheet
+from evalsheet.sheet.table import Table
 from evalsheet.store.journal import PARTIAL, Journal
 from evalsheet.store.outputs import Output, page_in
 from evalsheet.store.results import outputs_in
@@ -77,8 +80,11 @@ class Setup:
 
 
 def _is_partial(folder: Path, keys: Json, flags: Mapping[str, object]) -> bool:
-    if flags.get("only") or not flags.get("tests"):
-        return bool(flags.get("only"))
+    # A wrong --limit 0 counts too, so that it does not make the tracked results stale.
+    if flags.get("only") or flags.get("failed") or "limit" in flags:
+        return True
+    if not flags.get("tests"):
+        return False
     try:
         own = find_sheet(folder, keys.get("tests", ""))
     except InputError:  # the suite has no sheet of its own, so this one is it
@@ -130,20 +136,32 @@ def validated(
     flags: Mapping[str, object],
     shared: Shared | None = None,
     graded_as: Settings | None = None,
+    table: Table | None = None,
 ) -> Iterator[Setup]:
     """Gives a run's Setup. Raises InputError, with every problem, before anything is paid for."""
-    partial, tracked = _is_partial(folder, keys, flags), keys.get("out", "results")
+    partial = table is not None or _is_partial(folder, keys, flags)
+    tracked = keys.get("out", "results")
     out = str(flags.get("out", tracked))
     if partial and (folder / out).resolve() == (folder / tracked).resolve():
         out = PARTIAL
-    if not flags.get("dry_run"):
+    if not (flags.get("dry_run") or flags.get("failed")):  # --failed may find nothing to run
         _mark_stale(folder, out)
     settings = merge(keys, flags)
     _require_destinations(folder, out, settings)
     if settings.batch and settings.cluster:
         raise InputError("--batch leaves no calls for --cluster to make. Use one or the other.")
+    failed = last_failures(folder, (tracked, out, PARTIAL)) if settings.failed else None
+    calling = not settings.dry_run and failed != []
     with Calls(folder, settings, shared=shared) as calls:
-        plan = make_plan(folder, settings, calls, calling=not settings.dry_run, graded_as=graded_as)
+        plan = make_plan(
+            folder,
+            settings,
+            calls,
+            calling=calling,
+            graded_as=graded_as,
+            table=table,
+            failed=failed,
+        )
         if plan.model.is_replay and not settings.dry_run:
             require_recordings(plan)
             if settings.repeat > 1:
@@ -181,11 +199,15 @@ def in_turn(setup: Setup) -> Iterator[None]:
 
 
 @contextmanager
-def set_up(folder: Path, flags: Mapping[str, object]) -> Iterator[Setup]:
-    """Gives a Setup that is validated and ready to run."""
+def set_up(
+    folder: Path, flags: Mapping[str, object], table: Table | None = None
+) -> Iterator[Setup]:
+    """Gives a Setup that is validated and ready to run. A `table` stands in for the sheet."""
     folder = folder.resolve()
-    with (
-        validated(folder, read_keys(folder), flags) as setup,
-        nullcontext() if setup.plan.inputs.settings.dry_run else in_turn(setup),
-    ):
-        yield setup
+    with validated(folder, read_keys(folder), flags, table=table) as setup:
+        inputs, settings = setup.plan.inputs, setup.plan.inputs.settings
+        if not setup.partial:  # or else the gate would refuse it, after it was paid for
+            any_repeat = settings.dry_run or "repeat" in flags
+            require_possible_metrics(inputs, settings.min_metric, any_repeat=any_repeat)
+        with in_turn(setup) if setup.plan.cases and not settings.dry_run else nullcontext():
+            yield setup

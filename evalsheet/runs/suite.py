@@ -149,7 +149,7 @@ class Suite:
         plan, settings = self._plan, self._plan.inputs.settings
         by_case, altered = self._by_case(attempts)
         ordered = [done for of_case in by_case.values() for done in of_case]
-        if settings.record:
+        if settings.record and ordered:
             self._record(ordered)
         if (relay := self._setup.calls.relay) and any(done.reply for done in ordered):
             relay.warn_if_unused()
@@ -179,6 +179,8 @@ class Suite:
             run.summary["rerouted"] = True
         if self._setup.in_memory:
             run.summary["in_memory"] = True
+        if not results:  # --failed found nothing to run, so the last results stay
+            return run
         write_run(plan.inputs.folder / self._setup.out, run, settings.results_separator)
         local = {"outside": code.outside, "read": code.ignored, "watched": self._watched}
         Journal(plan.inputs.folder, self._setup.out).finish(

@@ -56,6 +56,7 @@ class _State(Struct):
     outcomes: list[Status] | None = None
     values: list[Number | None] | None = None
     labels: list[str | None] | None = None
+    wrong_keys: list[tuple[str, ...] | None] | None = None
     rules: list[_RuleOutcome] = field(default_factory=list)
     answer: str = ""
     passes: Count | None = None
@@ -72,9 +73,9 @@ class _State(Struct):
             raise ValueError("a graded case has no runs")
         if self.status == "pass" and 2 * passes <= runs:
             raise ValueError("a case that passed has too few passes")
-        for each in (self.outcomes, self.values, self.labels):
+        for each in (self.outcomes, self.values, self.labels, self.wrong_keys):
             if each is not None and len(each) != len(self.checks):
-                raise ValueError("its outcomes, values or labels are not one for each check")
+                raise ValueError("its outcomes, values, labels or keys are not one for each check")
 
     def counts(self) -> Counts:
         """Its passes and runs, which are stored only if there were several runs."""
@@ -220,12 +221,15 @@ def _check(stored: list[str], rule: Rule | None = None) -> Check:
 
 
 def _outcomes(state: _State, checks: tuple[Check, ...]) -> list[Outcome]:
-    if not (state.outcomes or state.values or state.labels):
+    if not (state.outcomes or state.values or state.labels or state.wrong_keys):
         return []
     statuses: list[Any] = state.outcomes or [state.status] * len(checks)
     blank = [None] * len(checks)
-    columns = zip(checks, statuses, state.values or blank, state.labels or blank, strict=True)
-    return [Outcome(check, status, "", value, label) for check, status, value, label in columns]
+    details = state.values or blank, state.labels or blank, state.wrong_keys or blank
+    return [
+        Outcome(check, status, "", value, label, keys)
+        for check, status, value, label, keys in zip(checks, statuses, *details, strict=True)
+    ]
 
 
 # Writing
@@ -272,6 +276,7 @@ def outcomes_json(entry: Entry) -> Json:
     lists: dict[str, list[Any]] = {
         "values": [o.value and plain_number(round(o.value, 6)) for o in entry.outcomes],
         "labels": [o.label for o in entry.outcomes],
+        "wrong_keys": [o.wrong_keys for o in entry.outcomes],
     }
     return found | {name: each for name, each in lists.items() if each.count(None) < len(each)}
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from os.path import commonprefix
 from pathlib import Path
 
-from evalsheet.checks.classes import with_labels
+from evalsheet.checks.classes import with_details
 from evalsheet.checks.judge import has_a_choice
 from evalsheet.core import git
 from evalsheet.core.records import (
@@ -104,7 +104,7 @@ class Side:
 
     @cached_property
     def _outcomes(self) -> Mapping[str, Sequence[Outcome]]:
-        return with_labels(self.run)
+        return with_details(self.run)
 
     @cached_property
     def _rules(self) -> Rules:

@@ -120,3 +120,85 @@ def test_the_report_draws_the_matrix_and_a_label_stays_text(suite):
     )
     assert "&lt;i&gt;x" in page and "<i>" not in page
     assert (page.count("cell hit"), page.count("cell miss")) == (1, 2)
+
+
+def test_each_key_of_a_golden_object_has_an_accuracy(suite):
+    golden = '{"total": 5, "tags": [1, 2]}'
+    rows = [
+        ["a", "q", golden, "json", "", "", "", "", golden],
+        ["b", "q", golden, "json", "", "", "", "", '{"total": 5, "tags": [2, 1]}'],
+        ["c", "q", golden, "json_unordered", "", "", "", "", '{"total": 6, "tags": [2, 1]}'],
+        ["d", "q", '{"total": 5}', "json", "", "", "", "", "sorry"],
+        ["e", "q", '{"id": 1, "n": 2}', "json", "to", "", "", "", '{"to": {"id": 1}}'],
+        ["f", "q", '{"secret": 1}', "not_json", "", "", "", "", "{}"],
+    ]
+    suite.sheet(*rows, header=FIELDS)
+    metrics = suite("run", "--json").json["metrics"]
+    assert {name.removeprefix("accuracy:"): (m["mean"], m["n"]) for name, m in metrics.items()} == {
+        "total": (0.5, 4),
+        "tags": (0.666667, 3),
+        "to": (0, 1),
+        "to.id": (1, 1),
+        "to.n": (0, 1),
+    }
+    suite("regress", "--update")
+    assert '"metrics": {}' in suite.read("baseline.json")
+    verdict = suite("regress", "--json", "--min-metric", "accuracy:total=0.6", code=1).json
+    assert verdict["baseline_metrics"] == metrics and "total is 0.5" in verdict["reasons"][0]
+
+    # An earlier release kept no keys, and its passes alone must not count as a perfect score.
+    suite.write("baseline.json", suite.read("baseline.json").replace("wrong_keys", "unknown"))
+    assert list(suite("regress", "--json").json["baseline_metrics"]) == ["accuracy:to"]
+    suite("regress", "--update")
+    assert suite("regress", "--json").json["baseline_metrics"] == metrics
+
+
+def test_the_terminal_shows_the_worst_of_many_fields(suite):
+    golden = {f"k{n:02}": n for n in range(30)}
+    reply = json.dumps({"data": golden | {"k29": 0}})
+    suite.sheet(["a", "q", json.dumps(golden), "json", "", reply])
+    printed = suite("run", "--answer", "data").out
+    assert printed.count("accuracy:") == 8 and "accuracy:k29 0.000" in printed
+    assert "and 22 more fields at 1.000 or above" in printed
+
+
+@pytest.mark.parametrize("field", ["", "Kind"])
+def test_a_bar_on_one_label(suite, field):
+    pairs = [("Fraud", "fraud"), ("Fraud", "a:b"), ("a:b", "a:b")]
+    rows = (
+        [n, "q", right, "label", field, "", "", "", json.dumps({field: said}) if field else said]
+        for n, (right, said) in enumerate(pairs)
+    )
+    suite.sheet(*rows, header=FIELDS)
+    assert "recall:" not in suite("run").out
+    suite("regress", "--update")
+    at = f"{field}:" if field else ""
+    bars = [f"recall:{at}FRAUD=0.95", f"precision:{at}fraud=1", f"f1:{at}a:b=0.7"]
+    verdict = suite("regress", "--json", *(f"--min-metric={bar}" for bar in bars), code=1).json
+    assert [reason.partition(",")[0] for reason in verdict["reasons"]] == [
+        f"recall:{at}FRAUD is 0.5",
+        f"f1:{at}a:b is 0.666667",
+    ]
+    err = suite("regress", "--min-metric", "recall:frawd=1", code=2).err
+    assert f"Did you mean recall:{at}fraud?" in err
+    assert "from 0 to 1" in suite("regress", "--min-metric", "recall:fraud=95", code=2).err
+
+
+def test_a_bar_that_cannot_be_measured_costs_no_call(suite, server):
+    keys = f'model = "chat:m"\nbase_url = "{server.url}"\n'
+    suite.sheet("a,[[x]],x,label", "b,[[y]],y,label")
+    for name in ("macro_fl", "recall:z", "accuracy:x", "label", "mrr", "pass^2"):
+        suite.write("evalsheet.toml", f'{keys}min_metric = ["{name}=0.5"]')
+        assert f"no metric {name}" in suite("run", code=2).err
+    assert "no metric pass^2" in suite("ci", code=2).err
+    suite.commit()
+    suite.write("evalsheet.toml", keys)
+    assert "no metric pass^2" in suite("ci", "--against", "main", "--no-cache", code=2).err
+    assert not server.seen
+
+    suite.accept()
+    suite.write("prompts/v1.txt", "[[z]] {input}")
+    suite("run")
+    calls = len(server.seen)
+    suite("regress", "--min-metric", "macro_fl=0.5", code=2)
+    assert len(server.seen) == calls  # the dropped cases were not asked again

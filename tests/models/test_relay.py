@@ -343,3 +343,21 @@ def test_calls_made_while_loading_are_reported_by_a_dry_run(suite, server, app):
     app("chat('warm up')\ndef answer(prompt):\n    return chat(prompt)\n", PRICES)
     assert "budget_exceeded" in suite("run", "--dry-run", "--budget", 0.001, code=2).err
     assert "$0.11" in suite("run", "--dry-run").err
+
+
+def test_exact_tool_calls_of_an_agent_that_returns_text(suite, server, app):
+    def answer(seen):
+        message = {"content": "ok", "tool_calls": [WEATHER] * int(seen.prompt)}
+        return Raw({"choices": [{"finish_reason": "stop", "message": message}]})
+
+    server.answer = answer
+    app("def answer(prompt):\n    return chat(prompt)\n")
+    suite.sheet(
+        "none,0,none,tool_calls_exactly",
+        "one,1,weather,tool_calls_exactly",
+        "two,2,weather,tool_calls_exactly",
+        "not,1,weather,not_tool_calls_exactly",
+    )
+    suite("run")
+    assert suite.statuses() == {"none": "pass", "one": "pass", "two": "fail", "not": "fail"}
+    assert suite.results()["two"]["reason"] == 'extra call: weather {"a": 1}'

@@ -98,3 +98,25 @@ def test_a_reply_that_is_lost_on_its_way_counts_against_the_budget(suite, server
     server.answer = lambda seen: lambda to: to.send(Raw("{", headers={"content-length": 99}))
     done = suite("run", *server.flags(model), "--budget", 2.5, code=3)
     assert len(server.seen) == 2 and "not counting 2 lost replies" in done.out
+
+
+def test_loading_an_application_is_not_in_its_latency(tmp_path, monkeypatch):
+    import evalsheet
+    from evalsheet.models.adapters.function import FunctionModel
+
+    # Each call has to load a process of its own, and by the clock that takes an hour.
+    start, clock, loaded = FunctionModel._start, time.monotonic, []
+
+    def slow_start(model):
+        child = start(model)
+        loaded.append(3600)
+        model._idle = type(model._idle)()
+        return child
+
+    monkeypatch.setattr(FunctionModel, "_start", slow_start)
+    monkeypatch.setattr(time, "monotonic", lambda: clock() + sum(loaded))
+    (tmp_path / "app.py").write_text("def answer(prompt):\n    return prompt\n")
+    case = {"id": "a", "input": "x", "expected": "x", "assertion_type": "contains"}
+    run = evalsheet.run(tmp_path, tests=[case], model="python:app.py:answer")
+    assert len(loaded) == 2 and run.summary["passed"] == 1
+    assert run.spend["p95_seconds"] < 3600 and run.spend["spend"]["model"]["p95_seconds"] < 3600

@@ -7,8 +7,10 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -166,9 +168,10 @@ class FunctionModel:
 
         def run() -> Reply:
             nonlocal is_alive
+            started = time.monotonic()  # only now, as loading the application is no case's latency
             answer = self._ask(child, call_of(request, self.keywords), self._endpoint.timeout)
             is_alive = True
-            return reply_of(answer)
+            return replace(reply_of(answer), seconds=time.monotonic() - started)
 
         try:
             return child.lane.attempt(request, run) if child.lane else run()
