@@ -208,7 +208,7 @@ def test_check(graded, n):
 
 
 def test_a_metric_counts_an_unreadable_reply_as_zero(graded):
-    of_cases = ("accuracy:a", "accuracy:order.id", "accuracy:v[1]", "macro_f1")
+    of_cases = ("accuracy:a", "accuracy:b", "accuracy:order.id", "accuracy:v[1]", "macro_f1")
     assert {n: metric for n, metric in graded[0]["metrics"].items() if n not in of_cases} == {
         "mrr": {"mean": 0.75, "n": 2},
         "recall@2": {"mean": pytest.approx(1 / 3, abs=1e-6), "n": 3},
