@@ -173,7 +173,7 @@ def _checks(options: Options) -> Checks:
         if bad.column == "assertion_type":
             raise InputError(f"--assertion-type: {bad}") from None
     own = registry.checks.keys() - load_registry(STARTER).checks.keys()  # these may parse JSON
-    take_json = {"json", "json_schema", *own}
+    take_json = {"json", "json_unordered", "json_schema", *own}
     return Checks(as_name(options.assertion_type), partial(read_check, registry), take_json)
 
 
