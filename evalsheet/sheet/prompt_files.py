@@ -32,6 +32,13 @@ _DOUBLE = re.compile(r"\{\{\{\s*([^\W\d]\w*)\s*\}\}\}|\{\{\s*([^\W\d]\w*)\s*\}\}
 _EXPRESSION = re.compile(r"\{\{\s*(?:[#/]\w|\w+\s*[|.(\[])[^{}\n]*\}\}")
 _FRONT_MATTER = re.compile(r"(?s)\A\s*---[ \t]*\n.*?(?<=\n)---[ \t]*(?:\n|\Z)")
 _ROLE_LINE = re.compile(rf"(?im)^[ \t]*#?[ \t]*({'|'.join(_ROLES)})[ \t]*:[ \t]*$")
+_BAD_ROLE_LINE = re.compile(
+    r"(?im)^[ \t]*#?[ \t]*(?:(?:system|user|assistant)\[.*\]|function|tool)[ \t]*:[ \t]*$"
+    r"|\A\s*((?:system|user)[ \t]*:)[ \t]*\S"
+)
+_STARTS_AS_MESSAGES = re.compile(
+    r"""\A(?:\s*\{[%#].*?[%#]\})*\s*(?:messages:\s*-|-|(?:\{\s*"messages":\s*)?\[\s*\{)\s*"?role"?:"""
+)
 _ROLE_FROM_A_CELL = re.compile(r"(?im)^[ \t]*\{\{[^{}]*role[^{}]*\}\}:[ \t]*$")
 _ONLY_DESCRIBES = {"messages", "name", "description", "version", "authors", "tags", "metadata"}
 
@@ -102,6 +109,8 @@ class _Conversation(Prompt):
                     "before that, give it to --system instead."
                 )
             last = turns.pop()[1]
+        elif turns and turns[-1][0] == "user":
+            raise InputError(f"{self.place} ends with a user's message, so give it to --prompt.")
         leading = [text for _, text in takewhile(lambda turn: turn[0] == "system", turns)]
         earlier = (Message(role, text, of_prompt=True) for role, text in turns[len(leading) :])
         return Filled("\n\n".join(leading), tuple(earlier), last)
@@ -175,7 +184,10 @@ def _chat_source(text: str, suffix: str, place: str) -> Json | None:
                 "or name it .txt to send it as it is."
             )
         return None
-    _warn_of_settings(place, whole if isinstance(whole, dict) else ())
+    others = whole if isinstance(whole, dict) else {}
+    if "system" in others:
+        raise InputError(f"{place}: make its `system` the first message, with the role system.")
+    _warn_of_settings(place, others)
     messages = [_message(item, _content_place(text, place, n)) for n, item in enumerate(items)]
     return {"format": "chat", "messages": messages}
 
@@ -194,6 +206,11 @@ def source_of(name: str, read: Read, place: str) -> Source:
             text = "\n" * front[0].count("\n") + text[front.end() :]  # so that lines keep numbers
         elif suffix == ".prompty" and text.lstrip().startswith("---"):
             raise InputError(f"{place}: its front matter has no end. Add a line with --- there.")
+        elif suffix != ".prompty" and _STARTS_AS_MESSAGES.match(text):
+            raise InputError(
+                f"{place} makes a list of messages, which would be sent as one text. For Jinja "
+                "in a conversation, use a .prompty file."
+            )
         folder = PurePath(name).parent.as_posix()
         files = with_includes(text, lambda other: read(posixpath.join(folder, other)), place)
         return {"format": "prompty" if suffix == ".prompty" else "jinja", "files": files}
@@ -247,6 +264,11 @@ def _templated(source: Json, columns: Collection[str], place: str, role: str) ->
             raise InputError(
                 f"{place}, line {_line_of(found)}: a cell cannot start a message. Put the earlier "
                 "turns in the column eval_history."
+            )
+        for found in filter(None, [_BAD_ROLE_LINE.search(files[""])]):
+            raise InputError(
+                f"{place}, line {_line_of(found)}: a message starts with system:, user: or "
+                "assistant:, alone on its line. Write it so."
             )
         files = {name: _ROLE_LINE.sub(rf"{mark}\g<1>{mark}", text) for name, text in files.items()}
     template = Jinja(files, columns, place)

@@ -151,3 +151,16 @@ def test_a_prefix_is_sent_and_a_whole_list_is_warned_of(suite, server):
     assert "word is sent as JSON" in suite("import", "c.yaml").err
     suite("run", *server.flags())
     assert [seen.prompt for seen in server.seen] == ['Now: Say ["a","b"]']
+
+
+def test_a_gateway_is_kept_and_a_number_joins_a_text(suite, server):
+    suite.env["OPENAI_BASE_URL"] = server.url
+    imported(
+        suite,
+        """prompts: ['{{q}} {{ "n=" + n + "+" }}']\n"""
+        "providers: [{id: 'openai:small', config: {seed: 1}}]\n"
+        "tests: [{vars: {q: Is it open?, n: 1}, assert: [{type: contains, value: ok}]}]\n",
+    )
+    assert tomllib.loads(suite.read("evalsheet.toml"))["base_url"] == server.url
+    suite("run")
+    assert server.seen[0].prompt == "Is it open? n=1+"

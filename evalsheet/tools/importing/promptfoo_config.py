@@ -92,6 +92,7 @@ def _columns(drafts: Sequence[Draft], prompts: Sequence[Prompt]) -> dict[str, st
     cells = [draft.cells for draft in drafts]
     names = [*dict.fromkeys([*(name for row in cells for name in row), *used])]
     aside = {"context", PREFIX, SUFFIX, *likely_answers(names)}
+    aside |= {n for d in drafts for n, value in d.values.items() if isinstance(value, list | dict)}
 
     def fitness(name: str) -> tuple[bool, bool, bool, int]:
         size = sum(map(len, {row.get(name, "") for row in cells}))

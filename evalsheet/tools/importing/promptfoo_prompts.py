@@ -21,7 +21,8 @@ _PATH = re.compile(r"[^\s{]+\.(?:txt|md|j2|jsonl?|ya?ml|csv|[cm]?[jt]s|py)(?::\w
 _TAG = re.compile(r"\{%-?\s*raw\b.*?endraw\s*-?%\}|(\{\{.*?\}\}|\{%.*?%\})", re.DOTALL)
 _PLAIN = re.compile(r"\{\{\s*(\w+)\s*\}\}")
 _DUMPED = re.compile(r"\{\{\s*(\w+)\s*\|\s*dump\s*(?:\|\s*safe\s*)?\}\}")
-_WORD = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[.|]\s*\w+|[=!]==|\w+""")
+_QUOTED = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
+_WORD = re.compile(rf"{_QUOTED}|[.|]\s*\w+|[=!]==|\w+")
 _IN_JINJA = {"elseif": "elif", "===": "==", "!==": "!=", ".length": "|length", "null": "none"}
 _ROLES = ("system", "user", "assistant")
 
@@ -58,7 +59,7 @@ class Prompt:
         if not any(re.search(r"\{[{%#]|\{\s*\w+\s*\}", _PLAIN.sub("", t)) for _, t in messages):
             listed = [{"role": role, "content": text} for role, text in messages]
             return ".json", json.dumps(listed, ensure_ascii=False, indent=2) + "\n"
-        at_risk = r"\A\s+|\s+\Z|(?im:^[ #]*(?:system|user|assistant):[ ]*$)"
+        at_risk = r"\A\s+|\s+\Z|(?im:^[ #]*(?:system|developer|user|assistant)(?:\[.*\])?[ ]*:)"
         body = "\n".join(f"{role}:\n{_keeping(text, at_risk)}\n" for role, text in messages)
         return ".prompty", f"---\nname: {json.dumps(self.label or 'imported')}\n---\n{body}"
 
@@ -114,7 +115,9 @@ def _prompt(label: str, text: str, affixed: bool) -> Prompt:
         try:
             variables |= meta.find_undeclared_variables(jinja2.Environment().parse(said))
         except jinja2.TemplateError as error:
-            raise CannotCarry(f"Jinja cannot read it ({error}); rewrite it as .j2") from None
+            raise CannotCarry(
+                f"Jinja cannot read it ({error.message}); rewrite it as .j2"
+            ) from None
         if re.search(r"\{%-?\s*(?:include|import|from|extends)\b", said):
             raise CannotCarry("it includes other templates; copy them all to prompts/ as .j2")
     if special := sorted(variables & {"env", "_conversation"}):
@@ -152,6 +155,12 @@ def _as_jinja(tag: re.Match[str]) -> str:
     if re.search(r"\bis\s+(?:not\s+)?(?:un)?defined\b", tag[0]):
         raise CannotCarry("a cell is always defined; test it with `{% if name %}`")
     text = re.sub(r"""(\|\s*default\((?:"[^"]*"|'[^']*'|[\w.]+))\)""", r"\1, true)", tag[0])
+    # Nunjucks joins a text and a number with +, where Jinja has ~.
+    text = re.sub(
+        rf"(\+\s*)?({_QUOTED})(\s*\+)?",
+        lambda m: "~ " * bool(m[1]) + m[2] + " ~" * bool(m[3]),
+        text,
+    )
     return _WORD.sub(lambda word: _IN_JINJA.get(word[0], word[0]), text)
 
 

@@ -1,6 +1,7 @@
 """promptfoo's providers, as keys of evalsheet.toml."""
 
 import json
+import os
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -66,6 +67,12 @@ def read_provider(config: Config, item: Any, place: str) -> Provider | None:
     )
 
 
+def _openai_url() -> str:
+    """Where promptfoo would send it. Blank if that URL may hold a secret, which no file may."""
+    url = os.environ.get("OPENAI_BASE_URL") or os.environ.get("OPENAI_API_BASE_URL") or _OPENAI
+    return "" if re.search("[@?]", url) else url
+
+
 def _settings(config: Config, place: str, match: re.Match[str], given: dict[str, Any]) -> Json:
     family, api, model = match.groups("")
     host = given.pop("apiHost", "")
@@ -93,7 +100,10 @@ def _settings(config: Config, place: str, match: re.Match[str], given: dict[str,
 
     ours = {"google": "gemini"}.get(family, family)
     if family in _SERVERS or (family == "openai" and api != "responses" and (url or sent)):
-        ours, url, key = "chat", url or _OPENAI, key or f"{family.upper()}_API_KEY"
+        if not url:
+            url = _openai_url()
+            config.note(place, f"base_url is {url or 'not set'}; correct it if you use a gateway")
+        ours, key = "chat", key or f"{family.upper()}_API_KEY"
     elif family == "openai" and api != "responses":
         config.note(place, "openai: sends the same messages through the Responses API")
     settings = {"model": f"{ours}:{model}", "base_url": url, "api_key_env": key}
