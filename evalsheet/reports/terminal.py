@@ -288,5 +288,7 @@ def update_lines(decision: Decision, written: Baseline, only: Sequence[str]) -> 
         yield from (f"ACCEPTED  {each}" for each in decision.blocks if each not in decision.bars)
     yield from (f"This still blocks: {each}." for each in decision.bars)
     yield from ["Any other cause of a block still stands."] if only else decision.cost_notes
+    if decision.spend:
+        yield f"Asking again took {spend_line(decision.spend)}."
     size = f"{count(len(written.entries), 'case')}, {percent(written.score)}"
     yield f"Wrote baseline.json: {size}. Commit it."

@@ -149,9 +149,9 @@ def test_the_cost_gate_covers_an_application(suite, server, app):
 
 
 def test_the_gate_asks_again_past_the_cache(suite, server, app):
-    app("def answer(prompt):\n    return chat(prompt)\n")
+    app("def answer(prompt):\n    return chat(prompt)\n", PRICES)
     suite("run")
-    suite("regress", "--update")
+    assert "5 calls, $0.55" in suite("regress", "--update").out
     assert len(server.seen) == 6
 
 
