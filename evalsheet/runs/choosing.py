@@ -20,7 +20,7 @@ log = logging.getLogger("evalsheet")
 def named_by(only: Iterable[str], known: Collection[str]) -> set[str]:
     """The `known` ids and categories that --only names. One that exists is never read as a glob."""
     found: set[str] = set()
-    problems = Problems()
+    problems, known = Problems(), {*known} - {""}  # an unset variable must not name a category
     for name in sorted({nfc(typed.strip()) for typed in only}):
         matches = [name] if name in known else [each for each in known if fnmatchcase(each, name)]
         if not matches:

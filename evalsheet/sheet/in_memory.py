@@ -1,11 +1,11 @@
 """A DataFrame or a list of dicts, read as a sheet."""
 
+import re
 import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
-from math import inf
 from numbers import Real
 from typing import Any, cast
 from uuid import UUID
@@ -81,7 +81,7 @@ def table_of(given: object) -> Table:
     for name, (_, values) in zip(names, found, strict=True):
         # One blank makes pandas hold a column of whole numbers as floats.
         numbers = (v for v in values if isinstance(v, Real) and not _is_blank(v))
-        whole = all(abs(number) != inf and number % 1 == 0 for number in numbers)
+        whole = all(abs(number) <= 2**53 and number % 1 == 0 for number in numbers)
         for number, value in enumerate(values, 1):
             try:
                 rows.setdefault(number, {})[name] = storable(_text(value, whole=whole))
@@ -91,6 +91,12 @@ def table_of(given: object) -> Table:
                     "number, a date or JSON. Convert it to text, or drop the column."
                 )
     problems.raise_if_any()
+    for name, (_, values) in zip(names, found, strict=True):
+        kind = "assertion_type" + name.removeprefix("expected")
+        for number, value in enumerate(values, 1) if name.startswith("expected") else ():
+            takes_items = re.search("contains.(any|all)", rows[number].get(kind, "").lower())
+            if takes_items and isinstance(items := _plain(value), list):
+                rows[number][name] = storable("|".join(str(i).replace("|", "\\|") for i in items))
     filled = [Row(n, cells) for n, cells in rows.items() if any(map(str.strip, cells.values()))]
     if not filled:
         raise InputError(f"{NAME} has no rows, so nothing would be checked. Give it a case.")

@@ -7,6 +7,8 @@ from datetime import date
 import pytest
 
 import evalsheet
+from evalsheet.errors import InputError
+from evalsheet.runs.choosing import named_by
 from evalsheet.sheet.in_memory import table_of
 
 PARTIAL = ".evalsheet/partial"
@@ -160,3 +162,14 @@ def test_values_become_cells():
 def test_what_is_no_table_is_refused(given, message):
     with pytest.raises(evalsheet.InputError, match=re.escape(message)):
         table_of(given)
+
+
+def test_a_list_in_memory_is_the_items_of_a_check_that_takes_items():
+    rows = [{"expected": ["a|b", "c"], "assertion_type": k} for k in ("not_contains_any", "json")]
+    cells = [row.cells["expected"] for row in table_of(rows).rows]
+    assert cells == ["a\\|b|c", '["a|b", "c"]']
+
+
+def test_a_blank_name_chooses_no_case():
+    with pytest.raises(InputError, match="no id or category"):
+        named_by([""], {"a", ""})
