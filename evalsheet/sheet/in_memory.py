@@ -3,7 +3,7 @@
 import re
 import sys
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
 from numbers import Real
@@ -80,7 +80,7 @@ def table_of(given: object) -> Table:
     problems = Problems()
     for name, (_, values) in zip(names, found, strict=True):
         # One blank makes pandas hold a column of whole numbers as floats.
-        numbers = (v for v in values if isinstance(v, Real) and not _is_blank(v))
+        numbers: Iterable[Any] = (v for v in values if isinstance(v, Real) and not _is_blank(v))
         whole = all(abs(number) <= 2**53 and number % 1 == 0 for number in numbers)
         for number, value in enumerate(values, 1):
             try:
