@@ -60,6 +60,11 @@ def resolve_commit(folder: Path, ref: str) -> str:
     raise InputError(f"git knows no commit {ref}. Check the name, or run `git fetch` first.")
 
 
+def enclosing(folder: Path) -> Path | None:
+    """The root of the repository that the folder is in, if any. It does not need git."""
+    return next((p for p in (folder, *folder.parents) if (p / ".git").exists()), None)
+
+
 def top(folder: Path) -> Path:
     """The root of the repository, or the folder itself outside one."""
     return (folder / (git(folder, "rev-parse", "--show-cdup") or "").strip()).resolve()

@@ -195,7 +195,6 @@ class Usage:
 class Relayed(NamedTuple):
     """What the relay saw of an application's own model calls, in one attempt."""
 
-    calls: int
     steps: tuple[Message, ...] | None  # what its models and tools said. None if none was read
     list_cost: float | None
 

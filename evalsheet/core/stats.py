@@ -34,6 +34,15 @@ def under(score: float | None, bar: float | None) -> bool:
     return score is not None and bar is not None and score < bar - 1e-9
 
 
+def total_if_known(amounts: Iterable[float | None], digits: int | None = None) -> float | None:
+    """Their sum, rounded to any `digits`. One amount that is unknown makes it None."""
+    listed = list(amounts)
+    if None in listed:
+        return None
+    total = math.fsum(filter(None, listed))
+    return total if digits is None else round(total, digits)
+
+
 def percentile(ordered: Sequence[float], share: float) -> float | None:
     """The value that this share of the sorted values reach, by nearest rank, to four places."""
     return round(ordered[math.ceil(share * len(ordered)) - 1], 4) if ordered else None

@@ -67,12 +67,11 @@ def _version_at(reference: Reference, keys: Json, model: str) -> Version:
                 return found
             raise InputError(f"{reference} has no file {name}.")
 
-        def read(name: str) -> str | None:
-            found = reference.copy_of(name, Path(scratch))
-            return read_text(found) if found else None
-
         def source(name: str) -> Source:
-            copy(name)  # it says if there is none
+            def read(other: str) -> str | None:
+                found = copy(name) if other == name else reference.copy_of(other, Path(scratch))
+                return read_text(found) if found else None
+
             return source_of(name, read, f"{name} at {reference}")
 
         prompt = source(given.prompt or DEFAULT_PROMPT)

@@ -183,7 +183,9 @@ class Gate:
             )
             if old and is_whole and classify(old, new) in ("broke", "worse"):
                 # The baseline holds an application's answer, and not the tool calls behind it.
-                unseen = Relayed(0, None, None) if self._inputs.settings.relay else None
+                unseen = (
+                    Relayed(steps=None, list_cost=None) if self._inputs.settings.relay else None
+                )
                 answer = replace(stored_reply(old.answer, "complete"), relayed=unseen)
                 outcomes = grader.grade(case, answer)
                 failed = {o.check for o in outcomes if o.status == "fail" and not o.check.rule}

@@ -26,9 +26,6 @@ class Api(NamedTuple):
     tool_results: Callable[[Json], Iterable[object]]  # those that a request ends with, last first
 
 
-MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
-
-
 def _joined_chat(events: Sequence[Json]) -> Json | None:
     whole: Json = {}
     choice: Json = {}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 from evalsheet.core.files import state_folder
 from evalsheet.core.records import Json, Model, Reply, Request
+from evalsheet.core.stats import total_if_known
 from evalsheet.errors import InputError
 from evalsheet.models import connecting
 from evalsheet.models.adapters.replay import FakeModel, column_model
@@ -288,12 +289,11 @@ class Calls:
         spent = {role: tally.summary() for role, tally in self.tallies.items()}
         if self.relay and not self.relay.has_had_a_call:
             spent[MODEL]["cost"] = None
-        costs = [each["cost"] for each in spent.values()]
         return {
             "calls": spent["model"]["calls"],
             **{f"{role}_calls": each["calls"] for role, each in spent.items() if role != "model"},
             "cached": sum(each["cached"] for each in spent.values()),
-            "cost": None if None in costs else round(sum(costs), 10),
+            "cost": total_if_known((each["cost"] for each in spent.values()), 10),
             "spend": spent,
             "stopped": self.halt.reason or None,
         }

@@ -18,6 +18,8 @@ from evalsheet.core.text import clip, final_answer, json_line, storable
 from evalsheet.models.endpoint import Endpoint
 from evalsheet.models.failures import CallFailed, Kind, server_message, timed_out
 
+# What reading JSON raises when that has not the shape of its API.
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 TOO_LONG = "the reply is over the limit of 10 MB"
 _ENDINGS = re.compile(
     r"(?is)(?P<complete>|stop|stop_sequence|eos|eos_token|eot|end|end_turn|end_of_turn|completed?"
@@ -100,7 +102,7 @@ def decode(endpoint: Endpoint, body: bytes, parse: Callable[[Json], Reply]) -> R
     """The reply in a body. An HTTP 200 with a login page, broken JSON or `{}` raises CallFailed."""
     try:
         return parse(json.loads(body))
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except MALFORMED:
         said = server_message(endpoint.hide_query(body.decode(errors="replace")))
         raise CallFailed(
             f"{endpoint.name} answered, but not with a reply: {said}", "spoilt"

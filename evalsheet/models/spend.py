@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from evalsheet.core.records import Json, Model, Reply, Request, Usage
-from evalsheet.core.stats import percentile
+from evalsheet.core.stats import percentile, total_if_known
 from evalsheet.models.failures import MAY_BE_CHARGED, CallFailed
 from evalsheet.models.prices import Prices
 
@@ -104,7 +104,6 @@ class Spending:
     def summary(self) -> Json:
         """Its calls, tokens, cost and latency, as `--json` gives them."""
         usages = [usage for usage, _, _ in self.paid if usage]
-        costs = [cost for _, cost, _ in self.paid]
         seconds = sorted(seconds for _, _, seconds in self.paid)
         return {
             "calls": len(self.paid) + len(self.failed),
@@ -113,7 +112,7 @@ class Spending:
             "cached": len(self.cached),
             "input_tokens": sum(usage.input for usage in usages),
             "output_tokens": sum(usage.output for usage in usages),
-            "cost": None if None in costs else round(math.fsum(filter(None, costs)), 10),
+            "cost": total_if_known((cost for _, cost, _ in self.paid), 10),
             "median_seconds": percentile(seconds, 0.5),
             "p95_seconds": percentile(seconds, 0.95),
         }
@@ -123,8 +122,7 @@ def added_up(spends: Sequence[Json]) -> Json:
     """The calls and cost of several runs, or of each role in them. One unknown cost is enough."""
     counts = dict.fromkeys(name for spend in spends for name in spend if _COUNT.search(name))
     total: Json = {name: sum(spend.get(name, 0) for spend in spends) for name in counts}
-    costs = [spend["cost"] for spend in spends]
-    total["cost"] = None if None in costs else round(math.fsum(costs), 10)
+    total["cost"] = total_if_known((spend["cost"] for spend in spends), 10)
     by_role = [spend["spend"] for spend in spends if "spend" in spend]
     if roles := dict.fromkeys(role for each in by_role for role in each):
         total["spend"] = {r: added_up([each[r] for each in by_role if r in each]) for r in roles}

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from evalsheet.core.records import Json, Reply
 from evalsheet.core.text import clip, json_line, listed
-from evalsheet.models.apis import APIS, MALFORMED
+from evalsheet.models.apis import APIS
 from evalsheet.models.failures import CallFailed, server_message
-from evalsheet.models.replies import ending_of, make_reply
+from evalsheet.models.replies import MALFORMED, ending_of, make_reply
 
 DONE = "[DONE]"
 _LINE_END = re.compile(r"\r\n|\r|\n")  # `splitlines` would also split at a U+2028 inside a reply

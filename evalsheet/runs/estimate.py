@@ -9,6 +9,7 @@ from evalsheet.checks.loading import is_paid, traits_of
 from evalsheet.checks.paid import text_and_bar
 from evalsheet.checks.registry import Ungradable
 from evalsheet.core.records import Case, Job, Json, Question, Reply, Request
+from evalsheet.core.stats import total_if_known
 from evalsheet.core.text import json_line
 from evalsheet.models.calls import Calls
 from evalsheet.models.prices import output_limit
@@ -120,12 +121,11 @@ def needs_an_api(plan: Plan, calls: Calls) -> bool:
 def estimate(plan: Plan, calls: Calls) -> Json:
     """The figures that `--dry-run --json` prints."""
     counters = _count(plan, calls)
-    costs = [counter.cost for counter in counters.values()]
     return {
         "dry_run": True,
         "calls": counters["model"].calls,
         "judge_calls": 0,
         **{f"{role}_calls": each.calls for role, each in counters.items() if role != "model"},
         "cached": sum(counter.cached for counter in counters.values()),
-        "cost": None if None in costs else round(sum(filter(None, costs), 0.0), 10),
+        "cost": total_if_known((counter.cost for counter in counters.values()), 10),
     }

@@ -1,6 +1,5 @@
 """From a case to its reply: the request, its earlier turns, and any tool loop."""
 
-import math
 import os
 import threading
 from collections import Counter
@@ -21,6 +20,7 @@ from evalsheet.core.records import (
     Usage,
 )
 from evalsheet.core.secrets import redact
+from evalsheet.core.stats import total_if_known
 from evalsheet.core.text import count, digest, json_line, storable
 from evalsheet.errors import InputError, NoVerdict
 from evalsheet.runs.inputs import Inputs
@@ -153,11 +153,10 @@ def input_for_judge(case: Case, request: Request, reply: Reply | None) -> str:
 def _total(replies: Sequence[Reply], steps: tuple[Message, ...], unfinished: str) -> Reply:
     usages = tuple(reply.usage for reply in replies if reply.usage)
     total = Usage(sum(usage.input for usage in usages), sum(usage.output for usage in usages))
-    costs = [reply.cost for reply in replies]
     return replace(
         replies[-1],
         usage=total if len(usages) == len(replies) else None,
-        cost=None if None in costs else math.fsum(filter(None, costs)),
+        cost=total_if_known(reply.cost for reply in replies),
         seconds=sum(reply.seconds for reply in replies),
         cached=all(reply.cached for reply in replies),
         steps=steps,

@@ -58,7 +58,7 @@ class Repository:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._top = next((p for p in (folder, *folder.parents) if (p / ".git").exists()), None)
+        self._top = git.enclosing(folder)
 
     @cached_property
     def unignored(self) -> set[Path]:
@@ -210,7 +210,7 @@ def files_of_run(inputs: Inputs, calls: Calls, assertions: Sources, runner: Sour
     if judge.provider.kind == "function":
         imported = calls.imported_by("judge")
         grading |= _not_yet_covered(imported, *function_and_roots(folder, judge.target))
-    top = next((p for p in (folder, *folder.parents) if (p / ".git").exists()), folder.anchor)
+    top = git.enclosing(folder) or folder.anchor
     outside = {p: s for p, s in (models | grading).items() if not Path(p).is_relative_to(top)}
 
     def inside(sources: Sources) -> list[tuple[str, bytes]]:

@@ -63,11 +63,14 @@ class CommandModel:
     def __init__(self, endpoint: Endpoint, relay: "Relay | None" = None) -> None:
         self._endpoint, self._relay, self._arguments = endpoint, relay, _arguments(endpoint)
         self._running: set[subprocess.Popen[bytes]] = set()
+        self._body: Body | None = None
         self._closed = False
 
     def __call__(self, request: Request) -> Reply:
-        body = self._endpoint.body
-        sent = Body(body, request.cells).fill(request) if body else request.prompt
+        sent = request.prompt
+        if self._endpoint.body:
+            self._body = self._body or Body(self._endpoint.body, request.cells)
+            sent = self._body.fill(request)
         if not self._relay:
             return self._run(sent, os.environ)
         with self._relay.lane() as lane:

@@ -13,11 +13,12 @@ from evalsheet.core.params import TOKEN_LIMITS
 from evalsheet.core.records import Json, Message, Reply, Request
 from evalsheet.core.secrets import redact
 from evalsheet.core.text import digest, storable
-from evalsheet.models.apis import APIS, CHAT, MALFORMED, Api, result_text
+from evalsheet.models.apis import APIS, CHAT, Api, result_text
 from evalsheet.models.failures import CallFailed
 from evalsheet.models.headers import shapes_reply
 from evalsheet.models.prices import LONGEST_REPLY, MOST_FOR_A_PICTURE, TOOL_FRAMING_TOKENS
 from evalsheet.models.relay.upstreams import Upstream
+from evalsheet.models.replies import MALFORMED
 from evalsheet.models.streams import objects_in, server_sent
 
 # These differ between equal requests, or say only how the bytes travel.

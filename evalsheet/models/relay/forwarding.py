@@ -1,6 +1,5 @@
 """Answers one call of an application: from a recording, from the cache, or from its provider."""
 
-import logging
 import re
 import threading
 import time
@@ -28,7 +27,6 @@ from evalsheet.store.cache import Store
 from evalsheet.store.recordings import Recordings
 from evalsheet.store.responses import Response, keep_response, read_response
 
-log = logging.getLogger("evalsheet")
 _READ_SECONDS = 600  # as in the SDKs. The case's own --timeout stops the application, not the call
 _NOT_PASSED_ON = re.compile(
     r"host|connection|keep-alive|te|expect|upgrade|proxy-.*|transfer-encoding|content-length"

@@ -1,7 +1,6 @@
 """Ties each call of an application to its case, and adds what the calls showed to the reply."""
 
 import logging
-import math
 import secrets
 import threading
 import time
@@ -12,6 +11,7 @@ from typing import Self
 
 from evalsheet.core.records import Message, Model, Relayed, Reply, Request, Usage
 from evalsheet.core.secrets import hide_secrets
+from evalsheet.core.stats import total_if_known
 from evalsheet.core.text import dollars
 from evalsheet.models.apis import EMBEDDINGS
 from evalsheet.models.failures import CallFailed
@@ -31,10 +31,6 @@ _LEAST_WAIT_SECONDS = 10  # at the end of a run, for a reply whose case has time
 _SECONDS_FOR_OTHERS = 0.2  # for the other workers to take up their first cases
 
 
-def _total(amounts: Sequence[float | None]) -> float | None:
-    return None if None in amounts else math.fsum(filter(None, amounts))
-
-
 class _Attempt:
     """The calls of one attempt at a case, which may be made from several threads."""
 
@@ -49,7 +45,7 @@ class _Attempt:
         self._positions = count()
         self._calls: list[Answered] = []
         self._in_flight, self._saved_seconds = 0, 0.0
-        self._asked_a_model = self._is_unreadable = False
+        self._is_unreadable = False
 
     def begin(self, call: Call) -> Sending:
         """Equal calls are numbered, since one that votes or asks again needs another reply."""
@@ -80,7 +76,7 @@ class _Attempt:
         if answered.usage:
             self._tokens[answered.id] = answered.usage.input + answered.usage.output
         if answered.reply and call.api is not EMBEDDINGS:
-            said, self._asked_a_model = hide_secrets(answered.reply), True
+            said = hide_secrets(answered.reply)
             self._steps[sending.position] = [*call.tool_results(), *said.messages]
 
     def complete(self, reply: Reply, seconds: float, patience: float) -> Reply:
@@ -98,17 +94,15 @@ class _Attempt:
             steps.pop()
         usages = [each.usage for each in calls if each.usage]
         total = Usage(sum(u.input for u in usages), sum(u.output for u in usages))
-        unknown = [] if is_all else [None]
         relayed = Relayed(
-            len(calls),
-            tuple(steps) if self._asked_a_model and is_all and not self._is_unreadable else None,
-            _total([*(each.list_cost for each in calls), *unknown]),
+            tuple(steps) if self._steps and is_all and not self._is_unreadable else None,
+            total_if_known(each.list_cost for each in calls) if is_all else None,
         )
         return replace(
             reply,
             relayed=relayed,
             usage=usages[0] if len(usages) == 1 else total,
-            cost=_total([*(each.cost for each in calls), *unknown]) if calls else None,
+            cost=total_if_known(each.cost for each in calls) if calls and is_all else None,
             seconds=seconds + self._saved_seconds,
             cached=bool(calls) and all(each.cached for each in calls),
         )

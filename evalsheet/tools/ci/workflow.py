@@ -282,7 +282,7 @@ def _codeowners(folder: Path, root: Path, settings: Settings, workflow: Path) ->
 def plan_workflow(folder: Path, settings: Settings, install_from: str | None) -> Workflow:
     """The suite's workflow. It writes nothing, so that a refusal leaves the folder as it was."""
     folder = folder.resolve()
-    repository = next((p for p in (folder, *folder.parents) if (p / ".git").exists()), None)
+    repository = git.enclosing(folder)
     root = repository or folder
     suite = folder.relative_to(root)
     name = _name(suite)
