@@ -82,6 +82,10 @@ class Cluster:
         """The prompt, the worker and the child process of each call that has begun."""
         return [tuple(path.name.split()) for path in (self.folder / "calls").iterdir()]
 
+    def copies(self):
+        """The folders that hold a suite's code. A worker may be deleting one, so none is opened."""
+        return {path for path in self.folder.iterdir() if path.name.startswith("evalsheet-")}
+
     def __enter__(self):
         return self
 
@@ -148,14 +152,14 @@ def test_a_worker_killed_mid_run_loses_no_case_and_changes_no_byte(app, cluster)
 def test_an_edited_file_is_never_stale_and_nothing_stays_on_the_workers(app, cluster):
     import psutil
 
+    left_by_killed_workers = cluster.copies()
     app.sheet(*rows(12))
     assert app("run", *MODEL, *cluster.flags, "--json").json["passed"] == 12
     app.edit("parts/words.py", "text.upper()", "'edited'")
     app("run", *MODEL, *cluster.flags)
     assert {row["actual"] for row in app.results().values()} == {"edited"}
     until(lambda: not any(psutil.pid_exists(int(child)) for _, _, child in cluster.calls()))
-    folders = list(cluster.folder.glob("evalsheet-*/**/parts/words.py"))
-    until(lambda: not any(p.exists() and "edited" in p.read_text() for p in folders))
+    until(lambda: not cluster.copies() - left_by_killed_workers)
 
 
 def test_ctrl_c_frees_the_workers(app, cluster):
