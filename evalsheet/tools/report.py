@@ -24,7 +24,8 @@ from evalsheet.store.outputs import PAGE, kind_of, page_in
 from evalsheet.store.results import read_run
 from evalsheet.tools.history import History
 from evalsheet.tools.regress import explain
-from evalsheet.tools.review.marks import Item, items_of, review_json
+from evalsheet.tools.review.marks import Item, items_of
+from evalsheet.tools.review.page import review_json
 from evalsheet.tools.show import attempts_by_case
 
 _MOST_COMMITS = 40

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, cast
 
 from evalsheet.checks.wording import described
 from evalsheet.core.files import shown
-from evalsheet.core.records import REVIEW, Attempt, Case, Json, Result, Run
+from evalsheet.core.records import REVIEW, Attempt, Case, Result, Run
 from evalsheet.core.snapshots import request_cells
 from evalsheet.core.text import as_name, digest, lf, nfc, quoted, suggest
 from evalsheet.errors import InputError
@@ -16,7 +16,7 @@ from evalsheet.gate.freshness import fresh_inputs
 from evalsheet.runs.inputs import Inputs, files_of
 from evalsheet.runs.requests import input_for_judge
 from evalsheet.settings import merge, read_keys
-from evalsheet.sheet.apostrophe import FALSE_WORDS, NEEDS_PROTECTION, TRUE_WORDS
+from evalsheet.sheet.apostrophe import FALSE_WORDS, TRUE_WORDS
 from evalsheet.sheet.cases import is_reserved
 from evalsheet.sheet.table import Row, Table, read_table
 from evalsheet.sheet.writing import write_sheet
@@ -27,7 +27,7 @@ Kind = Literal["unscored", "judged", "failed"]
 _FINGERPRINT = re.compile(r"v1-(unscored|judged|failed)-(\d{1,5})-([0-9a-f]{10})-([0-9a-f]{10})")
 FILE = "review.csv"
 FILLED_IN = ("verdict", "assertion_type", "expected", "note")
-COLUMNS = ("id", "input", "actual", *FILLED_IN, "checked_now", "fingerprint")
+COLUMNS = ("id", "input", "actual", *FILLED_IN, "check", "reviewer", "checked_now", "fingerprint")
 LONGEST_REPLY = 30_000  # a cell of Excel holds 32,767 characters
 _VERDICTS = {
     **dict.fromkeys(("right", "correct", "pass", "yes", "y", "ok", "good", *TRUE_WORDS), "right"),
@@ -147,11 +147,21 @@ def _require_free(path: Path, inputs: Inputs, out: str, *, force: bool) -> None:
         )
 
 
+def checked_now(item: Item) -> str:
+    """The case's checks in words. Several are numbered, for the column `check`."""
+    checks = item.case.own_checks if item.seen.kind == "unscored" else item.case.checks
+    lines = [*map(described, checks)]
+    if len(lines) == 1:
+        return lines[0]
+    lines[item.seen.check] += " (a correction replaces this one)"
+    return "\n".join(f"{number}. {line}" for number, line in enumerate(lines, 1))
+
+
 def _row(item: Item) -> list[str]:
     case, result, seen = item
-    checks = "\n".join(map(described, case.own_checks if seen.kind == "unscored" else case.checks))
-    blanks = [""] * len(FILLED_IN)
-    return [case.id, case.input, result.actual[:LONGEST_REPLY], *blanks, checks, str(seen)]
+    cells = {"id": case.id, "input": case.input, "actual": result.actual[:LONGEST_REPLY]}
+    cells |= {"checked_now": checked_now(item), "fingerprint": str(seen)}
+    return [cells.get(column, "") for column in COLUMNS]
 
 
 def _exchange(item: Item, attempts: Sequence[Attempt]) -> str:
@@ -227,37 +237,3 @@ def read_marks(path: Path, encoding: str) -> list[Mark]:
     if problems:
         raise InputError(*problems)
     return marks
-
-
-def _item(item: Item, attempts: Sequence[Attempt]) -> Json:
-    case, result, seen = item
-    replies = [attempt.reply and attempt.reply.actual for attempt in attempts]
-    position = replies.index(result.actual) if result.actual in replies else 0
-    asked = [judging.rubric for judging in attempts[position].judgings] if attempts else []
-    stated = {check.expected for check in case.checks}
-    parts = {
-        "checks": [] if seen.kind == "unscored" else [*map(described, case.checks)],
-        "field": case.own_checks[seen.check].field,
-        "evidence": [text for text in asked if text not in stated],
-        "attempt": position,
-    }
-    given = {name: part for name, part in parts.items() if part}
-    return {"id": case.id, "kind": seen.kind, "fingerprint": str(seen), **given}
-
-
-def review_json(
-    suite: str, items: Sequence[Item], attempts: Mapping[str, Sequence[Attempt]], separator: str
-) -> Json:
-    """What the report page needs to take a review, and to save it as review.csv.
-
-    `key` names the marks in the browser's storage, which all local files may share.
-    """
-    return {
-        "key": "evalsheet-review-1-" + digest([suite, [[i.case.id, *i.seen] for i in items]]),
-        "items": [_item(item, attempts.get(item.case.id, ())) for item in items],
-        "file": FILE,
-        "columns": COLUMNS,
-        "separator": separator,
-        "longest": LONGEST_REPLY,
-        "needsProtection": NEEDS_PROTECTION,
-    }
