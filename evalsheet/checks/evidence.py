@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Collection, Iterable, Iterator
 
-from evalsheet.checks.judge import RUBRIC, fenced
+from evalsheet.checks.judge import FILES_AS_SOURCE, RUBRIC, fenced
 from evalsheet.checks.loading import traits_of
 from evalsheet.checks.readings import is_blank
 from evalsheet.checks.registry import Registry, Traits, Ungradable
@@ -42,6 +42,8 @@ def columns_shown(check: Check, traits: Traits, columns: Collection[str]) -> lis
 def for_the_judge(case: Case, traits: Traits, reply: str, text: str) -> str:
     """The rubric with its cells filled in, or the source that it names. Raises Ungradable."""
     if traits.names_source:
+        if as_name(text) == FILES:
+            return FILES_AS_SOURCE
         if as_name(text) in case.cells:
             return _cell(case, as_name(text))
         try:
@@ -59,7 +61,7 @@ def for_the_judge(case: Case, traits: Traits, reply: str, text: str) -> str:
 def _source_problem(case: Case, check: Check, columns: Collection[str]) -> str:
     name = as_name(check.expected)
     if name == FILES:
-        return "the judge is never sent files. Put the source's text in a column, and name that."
+        return "" if case.all_files else f"its source is {FILES}, which names no file. Fill it in."
     if name in columns:
         if name != "input" and not _can_be_shown(name, columns):
             return f"{name} cannot be a source. Name a column of your own, such as context."
@@ -115,7 +117,8 @@ def read_evidence(
             )
         elif name not in table.columns and (hint := suggest(name, own)):
             log.warning(f"{table.name}: {{{name}}} in a rubric names no column.{hint}")
-    return {name for name in named if name in table.columns or name.isidentifier()}
+    # The files are part of each test already, by their content.
+    return {name for name in named - {FILES} if name in table.columns or name.isidentifier()}
 
 
 def unseen_columns(

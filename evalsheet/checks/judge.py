@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from evalsheet.checks.verdicts import parse_score, parse_winner
 from evalsheet.core.files import read_text, shown
-from evalsheet.core.records import Json, Model, Question, Reply, Request
+from evalsheet.core.records import Attachment, Json, Model, Question, Reply, Request, file_blocks
 from evalsheet.core.text import digest, quoted
 from evalsheet.errors import InputError, NoVerdict
 from evalsheet.models.failures import CallFailed
@@ -22,15 +22,19 @@ _SCORE = {"score": {"type": "integer", "enum": [1, 2, 3, 4, 5]}}  # Anthropic dr
 RUBRIC = "rubric"
 # Each prompt's name, and what it calls the text that the output is held against.
 PROMPTS = {RUBRIC: "rubric", "matches_reference": "reference", "faithful": "source"}
+FILES_AS_SOURCE = "The attached files are the source."  # of `faithful` with eval_files
 
 _WINNER = {"winner": {"type": "string", "enum": ["A", "B", "tie"]}}
 _SWAPPED = {"A": "B", "B": "A", "tie": "tie"}
 
 
-def fenced(parts: Mapping[str, str]) -> dict[str, str]:
-    """Wraps each text in tags that none of the texts holds, so that none can close its fence."""
+def fenced(parts: Mapping[str, str], *, unread: bool = False) -> dict[str, str]:
+    """Wraps each text in tags that none of the texts holds, so that none can close its fence.
+
+    With `unread`, some text is a file's placeholder, and the file might hold any plain tag.
+    """
     everything = "\n".join(parts.values())
-    imitated = re.search(
+    imitated = unread or re.search(
         rf"<\s*/?\s*(?:{'|'.join(map(re.escape, parts))})", everything, re.IGNORECASE
     )
     mark = f"-{digest(everything)[:12]}" if imitated else ""
@@ -56,9 +60,13 @@ class JudgePrompt:
             "additionalProperties": False,
         }
 
-    def fill(self, **parts: str) -> str:
-        """The prompt with each part in its place, inside a fence."""
-        return self.template.fill(fenced(parts))
+    def fill(self, parts: Mapping[str, str], files: Sequence[Attachment], under: str) -> str:
+        """The prompt with each part in its place, inside a fence. Text files join part `under`."""
+        if not (blocks := file_blocks(files)):
+            return self.template.fill(fenced(parts))
+        shown = fenced({**parts, under: "\n\n".join([parts[under], *blocks])}, unread=True)
+        before = "" if under in self.template.columns else f"{shown[under]}\n\n"
+        return before + self.template.fill(shown)
 
 
 def read_verdict(reply: Reply, parse: Callable[[str], T | None]) -> T | None:
@@ -121,17 +129,29 @@ class RubricJudge:
 
     def request(self, question: Question, repeat: int = 0) -> Request:
         """The request that puts this question to the judge."""
-        prompt, against = self.prompts[question.kind], {PROMPTS[question.kind]: question.rubric}
+        prompt, against = self.prompts[question.kind], PROMPTS[question.kind]
+        parts = {"input": question.input, "output": question.output, against: question.rubric}
+        under = against if question.rubric == FILES_AS_SOURCE else "input"
         return Request(
-            prompt.fill(input=question.input, output=question.output, **against),
+            prompt.fill(parts, question.files, under),
             options=self._options,
             schema=prompt.schema,
             repeat=repeat,
+            files=question.files,
         )
 
     def ask(self, model: Model, request: Request) -> tuple[int, str]:
         """The score and the reason. Raises NoVerdict."""
         return ask_for_verdict(model, request, parse_score, self._settings)
+
+
+class Pair(NamedTuple):
+    """Two outputs for one input."""
+
+    input: str
+    a: str
+    b: str
+    files: tuple[Attachment, ...] = ()
 
 
 class PairwiseJudge:
@@ -141,13 +161,15 @@ class PairwiseJudge:
         self.prompt = JudgePrompt(folder, "pairwise", ("input", "output_a", "output_b"), _WINNER)
         self._settings, self._options = settings, settings.request_options(JUDGE)
 
-    def ask(self, model: Model, input: str, a: str, b: str, swap: bool) -> tuple[str, str]:
+    def ask(self, model: Model, pair: Pair, swap: bool) -> tuple[str, str]:
         """The winner (A is `a`, even when `swap` shows it second) and why. Raises NoVerdict."""
-        first, second = (b, a) if swap else (a, b)
+        first, second = (pair.b, pair.a) if swap else (pair.a, pair.b)
+        parts = {"input": pair.input, "output_a": first, "output_b": second}
         request = Request(
-            self.prompt.fill(input=input, output_a=first, output_b=second),
+            self.prompt.fill(parts, pair.files, "input"),
             options=self._options,
             schema=self.prompt.schema,
+            files=pair.files,
         )
         winner, reason = ask_for_verdict(model, request, parse_winner, self._settings)
         return _SWAPPED[winner] if swap else winner, reason

@@ -11,23 +11,24 @@ from evalsheet.cli import exits, flags, terminal
 from evalsheet.errors import InputError
 from evalsheet.tools.calibrate.asking import Report
 from evalsheet.tools.calibrate.calibrating import calibrate, sample
+from evalsheet.tools.calibrate.labels import USUAL_THRESHOLD
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declares the command's flags."""
-    parser.usage = "%(prog)s LABELS.csv [options]\n       %(prog)s [NEW.csv] --sample N"
+    parser.usage = "%(prog)s LABELS.csv [options]\n       %(prog)s [LABELS.csv] --sample N"
     parser.add_argument("labels", nargs="?", type=Path, metavar="LABELS.csv", help="the sheet")
     parser.add_argument(
         "--sample",
         type=int,
         metavar="N",
-        help="write N of the last run's judged cases to a new sheet (default: labels.csv)",
+        help="add N of the last run's judged replies to the sheet (default: labels.csv)",
     )
     parser.add_argument("--min-kappa", type=float, metavar="X", help="exit 1 under this kappa")
     parser.add_argument(
         "--label-threshold",
         type=int,
-        default=4,
+        default=USUAL_THRESHOLD,
         choices=range(2, 6),
         metavar="N",
         help="the lowest label of 5 that means a pass (default: 4)",

@@ -13,6 +13,7 @@ from evalsheet.core import hints
 from evalsheet.core.files import shown
 from evalsheet.core.records import Run
 from evalsheet.core.stats import under
+from evalsheet.reports.calibration import really_passing
 from evalsheet.reports.terminal import estimate_line, run_lines, spend_lines
 from evalsheet.runs.setup import Setup
 from evalsheet.runs.suite import Suite
@@ -64,8 +65,9 @@ def run_in_terminal(
 
 
 def closing_lines(run: Run, setup: Setup) -> list[str]:
-    """What the run cost, and where its results are."""
-    return [*spend_lines(run), *_closing_line(run, setup).split("\n")]
+    """What labels make of the judge's passes, what the run cost, and where its results are."""
+    corrected = really_passing(setup.plan.inputs.folder, run)
+    return [*corrected, *spend_lines(run), *_closing_line(run, setup).split("\n")]
 
 
 def execute(arguments: argparse.Namespace, loop: Callable[[Suite], Run] | None = None) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NotRequired, Protocol, TypedDict
 
-from evalsheet.core.text import digest
+from evalsheet.core.text import digest, json_line
 
 if TYPE_CHECKING:
     import pandas
@@ -87,6 +87,12 @@ class Attachment:
         return f"[the text of {self.name}, {self.digest[:8]}]"
 
 
+def file_blocks(files: Sequence[Attachment]) -> list[str]:
+    """Each text file's placeholder, in tags that give its name."""
+    texts = (file for file in files if file.is_text)
+    return [f"<file name={json_line(f.name)}>\n{f.placeholder}\n</file>" for f in texts]
+
+
 @dataclass(frozen=True, slots=True)
 class Message:
     """One turn of a transcript. A "tool" turn follows for each tool call, in the same order."""
@@ -125,6 +131,11 @@ class Case:
         while earlier := turns[-1].follows:
             turns.append(earlier)
         return turns[::-1]
+
+    @property
+    def all_files(self) -> tuple[Attachment, ...]:
+        """The files of its conversation, each once."""
+        return tuple(dict.fromkeys(file for turn in self.turns for file in turn.files))
 
     @property
     def is_for_review(self) -> bool:
@@ -317,6 +328,7 @@ class Question(NamedTuple):
     input: str
     output: str
     rubric: str  # or the reference answer, or the source
+    files: tuple[Attachment, ...] = ()  # those that went with the input
 
 
 @dataclass(slots=True)

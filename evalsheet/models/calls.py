@@ -3,17 +3,18 @@
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from evalsheet.core.files import state_folder
-from evalsheet.core.records import Json, Model, Reply, Request
+from evalsheet.core.records import Attachment, Json, Model, Reply, Request
 from evalsheet.core.stats import total_if_known
 from evalsheet.errors import InputError
 from evalsheet.models import connecting
 from evalsheet.models.adapters.replay import FakeModel, column_model
 from evalsheet.models.endpoint import Endpoint
+from evalsheet.models.failures import CallFailed
 from evalsheet.models.headers import filled_headers
 from evalsheet.models.prices import Prices, lacking_price, price_of
 from evalsheet.models.providers import RECORDINGS
@@ -254,13 +255,26 @@ class Calls:
         metered = Metered(lambda: self.connection(endpoint), self.budget, tally)
         pace = self._shared.paces.setdefault(endpoint.base_url, Pace(self.settings.rpm))
         model: Model = WithRetries(metered, endpoint, pace, self.workers, self.halt)
-        model = WithFiles(StopIfAllRejected(WithFallbacks(model, endpoint.name), self.halt))
+        model = StopIfAllRejected(WithFallbacks(model, endpoint.name), self.halt)
+        # What the model under test cannot take is refused when the run is planned.
+        require = partial(self._require_sight, endpoint) if endpoint.role == JUDGE else None
+        model = WithFiles(model, require)
         if systems and endpoint.provider.prompt_cache:
             model = WithPromptCache(model, systems)
         if not (endpoint.provider.is_api and self._use_cache):
             return Responder(endpoint, model)  # a cache would hide a change to an application
         cache = Cached(model, endpoint, self.store, tally, keep, self.settings.no_cache)
         return Responder(endpoint, cache, cache)
+
+    def _require_sight(self, judge: Endpoint, file: Attachment) -> None:
+        """Raises CallFailed if the judge would grade without seeing this file."""
+        provider, fix = judge.provider, "Name a judge that takes it, or use a free check"
+        if provider.is_python:
+            sees, fix = "files" in self.keywords_of(judge), "Give it a parameter named files"
+        else:
+            sees = provider.is_api and (file.is_image or bool(provider.pdf_part))
+        if not (sees or file.is_text):
+            raise CallFailed(f"{judge.name} cannot be shown {file.name}. {fix}")
 
     def _relayed(self, endpoint: Endpoint) -> Model:
         """The relay counts, caps and paces this application's calls, and not its attempts."""

@@ -133,15 +133,20 @@ class WithFiles:
     """Reads a request's files just before it is sent, so that nothing stored holds them.
 
     A request holds several copies of its files, so only so many bytes are sent at once.
+
+    `require` raises CallFailed for a file that would never reach the model.
     """
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model, require: Callable[[Attachment], None] | None = None) -> None:
+        self._model, self._require = model, require
         self._room, self._freed = limits.FILE_BYTES, threading.Condition()
 
     def __call__(self, request: Request) -> Reply:
         if request.is_plain or not (files := request.all_files):
             return self._model(request)
+        if self._require:
+            for file in files:
+                self._require(file)
         size = min(sum(file.size for file in files), limits.FILE_BYTES)
         with self._freed:
             self._freed.wait_for(lambda: size <= self._room)

@@ -1,8 +1,9 @@
 """A run and what the gate made of it, sorted once for the Markdown, JUnit and HTML reports."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 from evalsheet.core.metrics import in_order
 from evalsheet.core.records import Metric, Result, Run, graded
@@ -11,6 +12,7 @@ from evalsheet.core.text import count, listed, quoted
 from evalsheet.gate.decision import Decision
 from evalsheet.gate.pairing import Pairing, classify, lost_checks
 from evalsheet.models.providers import FAKE
+from evalsheet.reports.calibration import calibration_note, really_passing
 from evalsheet.reports.figures import metric_move
 
 # What became of a case, most urgent first.
@@ -30,6 +32,8 @@ def why_go(found: Decision) -> str:
         return f"the policy allows {count(failures, 'new failure')}"
     if not any(entry.is_graded for entry in found.baseline.entries.values()):
         return "there is no baseline to fall below"
+    if found.accepted:
+        return "what changed was accepted with a reason, and nothing else blocks"
     return "no drop was confirmed" if found.excused else "nothing fell below the baseline"
 
 
@@ -51,6 +55,14 @@ class Findings:
     decision: Decision | None = None  # None with no baseline, or with a problem
     problem: str = ""  # why the gate could not decide, such as stale results
     calibration: str = ""  # one sentence on the run's judge
+    corrected: Sequence[str] = ()  # sentences on what people's labels make of the pass rate
+
+    def with_calibration(self, folder: Path) -> "Findings":
+        """The same, with what the suite's calibrations say of the run's judge."""
+        if not (judge := self.run.summary["judge"]):
+            return self
+        note, corrected = calibration_note(folder, judge), really_passing(folder, self.run)
+        return replace(self, calibration=note, corrected=corrected)
 
     @cached_property
     def overall(self) -> Pairing:

@@ -83,6 +83,8 @@ def _score(findings: Findings) -> str:
     line += "".join(f"\n{share}." for share in share_of_replies(findings.run.results))
     if found is not None and (change := change_of_score(found, "in both runs")):
         line += f"\n{change}. Policy: {found.rules.policy}."
+    if findings.corrected:
+        line += "\n\n" + " ".join(findings.corrected)
     return line
 
 

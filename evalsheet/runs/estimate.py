@@ -8,7 +8,7 @@ from evalsheet.checks.judge import with_more_room
 from evalsheet.checks.loading import is_paid, traits_of
 from evalsheet.checks.paid import text_and_bar
 from evalsheet.checks.registry import Ungradable
-from evalsheet.core.records import Case, Job, Json, Question, Reply, Request
+from evalsheet.core.records import Case, Job, Json, Reply, Request
 from evalsheet.core.stats import total_if_known
 from evalsheet.core.text import json_line
 from evalsheet.models.calls import Calls
@@ -16,7 +16,7 @@ from evalsheet.models.prices import output_limit
 from evalsheet.models.responder import Responder, embedding_request
 from evalsheet.runs.look_ahead import StandIn, look_ahead
 from evalsheet.runs.plan import Plan
-from evalsheet.runs.requests import input_for_judge
+from evalsheet.runs.requests import question_about
 
 _BYTES_A_TOKEN = 6  # generous, for a reply that the judge will read and that is not written yet
 _STAND_IN = "a reply that is not written yet"
@@ -97,7 +97,7 @@ def _count_unwritten(plan: Plan, job: Job, sent: Request, counters: Mapping[str,
             rubric, times = for_the_judge(case, traits, "", check.expected), 1
         except Ungradable:  # the source is in the reply too
             rubric, times = "", 2
-        question = Question(traits.prompt, input_for_judge(case, sent, None), "", rubric)
+        question = question_about(case, sent, None, traits.prompt, "", rubric)
         counters["judge"].add_call(inputs.judge.request(question), times * unwritten)
 
 

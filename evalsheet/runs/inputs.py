@@ -34,7 +34,7 @@ DEFAULT_PROMPT = "prompts/v1.txt"
 _USUAL_FILES = (
     *("tests.csv", "tests.xlsx", DEFAULT_PROMPT, "evalsheet.toml", ".env"),
     *("runner.py", "assertions.py", "regress.py"),
-    *("baseline.json", "calibrations.json", "labels.csv"),
+    *("baseline.json", "calibrations.json", "labels.csv", "reviewed.jsonl"),
 )
 
 

@@ -7,13 +7,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from evalsheet.core.records import Case, Job, Question, Reply, Request
+from evalsheet.core.records import Case, Job, Reply, Request
 from evalsheet.core.text import listed
 from evalsheet.errors import InputError, NoVerdict
 from evalsheet.models.calls import Calls
 from evalsheet.models.responder import Responder, cosine, embedding_request
 from evalsheet.runs.plan import Plan
-from evalsheet.runs.requests import Exchange, input_for_judge
+from evalsheet.runs.requests import Exchange, question_about
 from evalsheet.settings import ROLES
 from evalsheet.store.exchanges import stored_reply
 from evalsheet.store.responses import start_refresh
@@ -91,7 +91,7 @@ def look_ahead(
 
     def grade(job: Job, request: Request, reply: Reply) -> None:
         def judge(kind: str, output: str, rubric: str) -> tuple[int, str]:
-            question = Question(kind, input_for_judge(job.case, request, reply), output, rubric)
+            question = question_about(job.case, request, reply, kind, output, rubric)
             ask("judge", inputs.judge.request(question, job.repeat))
             return 5, ""
 

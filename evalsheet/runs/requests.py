@@ -14,10 +14,12 @@ from evalsheet.core.records import (
     Job,
     Message,
     Model,
+    Question,
     Reply,
     Request,
     ToolCall,
     Usage,
+    file_blocks,
 )
 from evalsheet.core.secrets import redact
 from evalsheet.core.stats import total_if_known
@@ -36,9 +38,7 @@ Answer = Callable[[Case, Request], Reply]  # one turn, tool loop included. Raise
 def text_of_files(case: Case) -> str:
     """The placeholders of a case's text files. Several are told apart by their names."""
     texts = [file for file in case.files if file.is_text]
-    if len(texts) == 1:
-        return texts[0].placeholder
-    return "\n\n".join(f"<file name={json_line(f.name)}>\n{f.placeholder}\n</file>" for f in texts)
+    return texts[0].placeholder if len(texts) == 1 else "\n\n".join(file_blocks(texts))
 
 
 def _cells(case: Case) -> Mapping[str, str]:
@@ -145,6 +145,13 @@ def input_for_judge(case: Case, request: Request, reply: Reply | None) -> str:
         turns[position] = replace(turns[position], text=turn.input)
     # Indented, so that no line of a turn can pass for the start of another.
     return "\n".join(line.replace("\n", "\n  ") for line in _lines(turns))
+
+
+def question_about(
+    case: Case, request: Request, reply: Reply | None, kind: str, output: str, rubric: str
+) -> Question:
+    """What one of the case's checks asks the judge about this exchange."""
+    return Question(kind, input_for_judge(case, request, reply), output, rubric, case.all_files)
 
 
 # Answers a model's tool calls with the case's canned results, until it gives its reply.

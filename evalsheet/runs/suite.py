@@ -14,7 +14,6 @@ from evalsheet.core.records import (
     Job,
     Judging,
     Outcome,
-    Question,
     Reply,
     Request,
     Result,
@@ -30,7 +29,7 @@ from evalsheet.models.providers import FAKE
 from evalsheet.models.responder import embedding_request
 from evalsheet.runs import fingerprints, watching
 from evalsheet.runs.plan import Plan
-from evalsheet.runs.requests import each_call, input_for_judge
+from evalsheet.runs.requests import each_call, question_about
 from evalsheet.runs.scoring import (
     add_metrics,
     expense_of,
@@ -79,7 +78,7 @@ def attempt(plan: Plan, job: Job, reply: Reply | NoVerdict | None = None) -> Att
         return judgings[-1].replies[-1]
 
     def ask_judge(kind: str, output: str, rubric: str) -> tuple[int, str]:
-        question = Question(kind, input_for_judge(job.case, request, said), output, rubric)
+        question = question_about(job.case, request, said, kind, output, rubric)
         asked = plan.inputs.judge.request(question, job.repeat)
         judgings.append(judging := Judging(asked, question, []))
         judging.score, judging.reason = plan.inputs.judge.ask(judge_and_keep, asked)

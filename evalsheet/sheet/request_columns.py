@@ -4,7 +4,7 @@ import hashlib
 import os
 import posixpath
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path, PureWindowsPath
@@ -77,7 +77,7 @@ def _with_cells(case: Case, read_file: FileReader, report: Report) -> Case:
             return None
 
     cells = {column: case.cells.get(column, "") for column in OF_REQUESTS}
-    files = (read(FILES, read_file, name) for name in _file_names(cells[FILES]))
+    files = (read(FILES, read_file, name) for name in file_names(cells[FILES]))
     return replace(
         case,
         history=read(HISTORY, read_history, cells[HISTORY]) or (),
@@ -126,6 +126,22 @@ def read_attachment(folder: Path, name: str) -> Attachment:
     return Attachment(name, media_type, _digest(content), len(content), str(path))
 
 
+def found_again(folder: Path, files: Iterable[Attachment]) -> tuple[Attachment, ...]:
+    """The files that a stored run names, ready to send. Raises InputError if one has changed."""
+    found = []
+    for file in dict.fromkeys(files):
+        try:
+            found.append(read_attachment(folder, file.name))
+        except ValueError as error:
+            raise InputError(f"The judge must see a file of that run, and {error}") from None
+        if found[-1].digest != file.digest:
+            raise InputError(
+                f"The judge must see {file.name}, which has changed since that run. "
+                "Restore it, or run again."
+            )
+    return tuple(found)
+
+
 def with_content(file: Attachment) -> Attachment:
     """The file with its bytes. Raises InputError if it changed since the sheet was read."""
     content = _content(Path(file.path), file.is_text)
@@ -134,7 +150,7 @@ def with_content(file: Attachment) -> Attachment:
     return replace(file, content=content)
 
 
-def _file_names(cell: str) -> list[str]:
+def file_names(cell: str) -> list[str]:
     """The cell's paths, with forward slashes and without the quotes that "Copy as path" adds."""
     typed = (part.strip().strip('"') for part in re.split(r"[|\n]", cell))
     return list(dict.fromkeys(posixpath.normpath(n.replace("\\", "/")) for n in typed if n))

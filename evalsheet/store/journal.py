@@ -193,18 +193,6 @@ def _read_attempt(line: Json, result: Result) -> Attempt:
         Outcome(Check(c["kind"], c["expected"], c["field"]), c["status"], c["reason"])
         for c in line["checks"]
     ]
-    judgings = [
-        Judging(
-            Request(j["prompt"]),
-            Question(
-                j.get("kind", "rubric"), j.get("input", result.input), j["output"], j["rubric"]
-            ),
-            [_read_reply(reply) for reply in j["replies"]],
-            j["score"],
-            j["reason"],
-        )
-        for j in line["judge"]
-    ]
     job = Job(case_of(result, outcomes, line.get("cells", {})), line["repeat"])
     reply = line["reply"] and _read_reply(line["reply"])
     request = Request(line["prompt"], line["system"])
@@ -212,6 +200,23 @@ def _read_attempt(line: Json, result: Result) -> Attempt:
         prompt = max(n for n, turn in enumerate(turns) if turn.role == "user")
         request = replace(request, history=tuple(turns[:prompt]), files=turns[prompt].files)
         reply = reply and replace(reply, steps=tuple(turns[prompt + 1 : -1]))
+    files = tuple(dict.fromkeys(request.all_files))
+    judgings = [
+        Judging(
+            Request(j["prompt"]),
+            Question(
+                j.get("kind", "rubric"),
+                j.get("input", result.input),
+                j["output"],
+                j["rubric"],
+                files,
+            ),
+            [_read_reply(reply) for reply in j["replies"]],
+            j["score"],
+            j["reason"],
+        )
+        for j in line["judge"]
+    ]
     return Attempt(job, request, reply, outcomes, judgings)
 
 

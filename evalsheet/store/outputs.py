@@ -16,7 +16,7 @@ from evalsheet.errors import InputError
 
 Kind = Literal[
     "results", "checks", "summary", "baseline", "recordings", "calibrations",
-    "labels", "review", "page", "markdown", "junit",
+    "labels", "review", "reviewed", "page", "markdown", "junit",
 ]  # fmt: skip
 PAGE = "report.html"
 _HEAD_BYTES = 4096
@@ -35,6 +35,7 @@ _STARTS: dict[Kind, str] = {
     "calibrations": _FORMAT + '"calibrations"',
     "labels": _COMMA.join([_ID, "input", "output", "rubric", "human"]),
     "review": _COMMA.join([_ID, "input", "actual", "verdict"]),
+    "reviewed": _FORMAT + r'"id": ".*", "reviewer"',
     "page": r"\s*<!doctype html>[^\0]*?img-src data:; script-src 'sha256-[^\0]*?<title>.* · ",
     "markdown": "<!-- evalsheet -->",
     "junit": r'<\?xml .*\s*<testsuites .*\s*<testsuite name="evalsheet"',

@@ -10,9 +10,10 @@ from os.path import commonprefix
 from pathlib import Path
 
 from evalsheet.checks.classes import with_details
-from evalsheet.checks.judge import has_a_choice
+from evalsheet.checks.judge import Pair, has_a_choice
 from evalsheet.core import git
 from evalsheet.core.records import (
+    Attachment,
     Case,
     Check,
     Json,
@@ -43,16 +44,17 @@ from evalsheet.core.text import clip, count, listed, quoted
 from evalsheet.errors import InputError, NoVerdict
 from evalsheet.gate.pairing import Change, Pairing, find_renames
 from evalsheet.models.calls import Calls
+from evalsheet.reports.calibration import calibration_note
 from evalsheet.reports.figures import chance, difference, metric_lines, percent
 from evalsheet.reports.terminal import INDENT, MOST_IN_FULL
 from evalsheet.runs import fingerprints
 from evalsheet.settings import merge
-from evalsheet.store.calibrations import calibration_note
+from evalsheet.sheet.request_columns import found_again
 from evalsheet.store.journal import Journal, case_of
 from evalsheet.store.results import RESULTS, read_run
 from evalsheet.store.revision import Revision
 from evalsheet.tools.calibrate.asking import Asker, judge_settings, reason, winner
-from evalsheet.tools.calibrate.measure import judge_spend_line
+from evalsheet.tools.calibrate.lines import judge_spend_line
 
 log = logging.getLogger("evalsheet")
 
@@ -101,6 +103,7 @@ class Side:
     name: str
     run: Run
     known: Mapping[str, Test]  # the tests as they were run, where more than the results remains
+    files: Mapping[str, Sequence[Attachment]]  # by id, what those tests attached
 
     @cached_property
     def _outcomes(self) -> Mapping[str, Sequence[Outcome]]:
@@ -142,8 +145,12 @@ def _read_side(folder: Path, out: str, name: str) -> Side:
         if (place / RESULTS).is_file():
             run, place = read_run(place), place.resolve()
             journals = (Journal(suite, str(place)) for suite in (folder, place.parent))
-            ran = (a.job.case for each in journals for a in each.attempts_of(run) if a.reply)
-            return Side(name, run, {case.id: test_of(case, list(case.cells)) for case in ran})
+            known, files = {}, {}
+            for made in (a for each in journals for a in each.attempts_of(run) if a.reply):
+                case = made.job.case
+                known[case.id] = test_of(case, list(case.cells))
+                files[case.id] = made.request.all_files
+            return Side(name, run, known, files)
     try:
         commit = git.resolve_commit(folder, name)
     except InputError as error:
@@ -153,8 +160,9 @@ def _read_side(folder: Path, out: str, name: str) -> Side:
     if found := (revision := Revision(folder, commit)).results(out, verify=True):
         with suppress(InputError):  # without that commit's sheet, the results tell what they can
             cases = revision.cases(merge({}, found.summary["settings"]))
-            return Side(name, found, _if_as_run(cases, found))
-        return Side(name, found, {})
+            known = _if_as_run(cases, found)
+            return Side(name, found, known, {c.id: c.all_files for c in cases if c.id in known})
+        return Side(name, found, {}, {})
     raise InputError(f"{name} has no {out}/{RESULTS}. Choose a commit that holds the results.")
 
 
@@ -263,7 +271,11 @@ class Comparison:
         """Asks the judge, in both orders. A win or loss is B's, and counts if the orders agree."""
         if asker.name in (self._a.run.summary["model"], self._b.run.summary["model"]):
             log.warning(f"{asker.name} judges its own answers, which models favour. See --judge.")
-        choices = asker.in_both_orders([(b.input, a.actual, b.actual) for a, b in self.differing])
+        pairs = []
+        for a, b in self.differing:
+            files = self._b.files.get(b.id) or self._a.files.get(a.id, ())
+            pairs.append(Pair(b.input, a.actual, b.actual, found_again(asker.calls.folder, files)))
+        choices = asker.in_both_orders(pairs)
         differing = [b.id for _, b in self.differing]
         ids: dict[str, list[str]] = {"wins": [], "losses": [], "ties": [], "errors": []}
         reasons, inconsistent = {}, 0

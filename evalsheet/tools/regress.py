@@ -22,7 +22,6 @@ from evalsheet.reports.findings import Findings
 from evalsheet.reports.terminal import update_lines, verdict_lines
 from evalsheet.runs.inputs import files_of
 from evalsheet.settings import FILE, Settings
-from evalsheet.store.calibrations import calibration_note
 from evalsheet.store.outputs import Kind, Output, discard_go_page, page_in, verdict_file
 from evalsheet.store.results import SUMMARY, outputs_in, parse_summary
 
@@ -149,9 +148,7 @@ def _conclude(last: LastRun, decision: Decision, files: VerdictFiles) -> None:
     if written and only:  # other cases may still block, so the files need a verdict of their own
         files.no_verdict("The baseline has changed. Run evalsheet regress again.")
     elif files.outputs:
-        judge = last.run.summary["judge"]
-        calibration = calibration_note(last.folder, judge) if judge else ""
-        files.report(Findings(last.run, decision, calibration=calibration))
+        files.report(Findings(last.run, decision).with_calibration(last.folder))
     if not decision:
         discard_go_page(last.folder / last.settings.out)
 

@@ -19,7 +19,6 @@ from evalsheet.reports.findings import Findings
 from evalsheet.reports.html import Origin, html_report, html_without_results
 from evalsheet.settings import Settings, merge, read_keys
 from evalsheet.store.baseline import FILE as BASELINE
-from evalsheet.store.calibrations import calibration_note
 from evalsheet.store.outputs import PAGE, kind_of, page_in
 from evalsheet.store.results import read_run
 from evalsheet.tools.history import History
@@ -107,8 +106,7 @@ def write_report(folder: Path, given: Mapping[str, object]) -> tuple[Path, Findi
     except InputError as error:
         findings = Findings(run, problem=redact(str(error)))
     attempts = attempts_by_case(folder, keys, out, run, [result.id for result in run.results])
-    if judge := run.summary["judge"]:
-        findings = replace(findings, calibration=calibration_note(folder, judge))
+    findings = findings.with_calibration(folder)
     review = review_json(origin.suite, to_review, attempts, origin.separator)
     page.write(html_report(origin, findings, attempts, _scores(folder, out, run), review))
     return page.path, findings

@@ -10,7 +10,7 @@ from loopback import error
 from scipy.stats import spearmanr
 from sklearn.metrics import cohen_kappa_score
 
-from evalsheet.store.calibrations import calibration_note
+from evalsheet.reports.calibration import calibration_note
 from evalsheet.tools.calibrate.measure import agreement, rank_correlation
 
 SCORED, PAIRED = "id,input,output,rubric,human", "id,input,output_a,output_b,human"
@@ -169,7 +169,6 @@ def test_a_sample_hides_the_scores_and_is_calibrated_with_the_runs_judge(suite, 
     assert sorted(row[2:] for row in sample) == [
         [output, "Is right.", ""] for output in ("'007", "'007", "'=1+1", "'=1+1")
     ]
-    assert "exists" in suite("calibrate", "--sample", 4, code=2).err
     labelled = [",".join([*row[:4], "fail" if "bad" in row[1] else "pass"]) for row in sample]
     suite.write("labels.csv", "\n".join([SCORED, *labelled, "later,q,o,r,"]))
     found = suite("calibrate", "labels.csv", "--json").json

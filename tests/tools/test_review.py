@@ -192,15 +192,32 @@ def test_a_row_whose_case_changed_is_refused_and_the_rest_applied(suite, old, ne
         ({"expected": "x", "assertion_type": "contians"}, "Did you mean contains"),
         ({"assertion_type": "contains"}, "it is blank"),
         ({"verdict": "right", "fingerprint": "1E+10"}, "was changed"),
+        ({"expected": "2 days", "assertion_type": "number"}, "row 2, column expected"),
+        ({"expected": "x", "check": "2"}, "only 1 check"),
+        ({"expected": "x", "check": "first"}, "not a number"),
     ],
 )
-def test_a_bad_row_changes_nothing(suite, cells, message):
+def test_a_bad_row_costs_only_itself(suite, cells, message):
     suite.sheet(unscored("a", "Old."), unscored("b", "Fine."))
     suite("run")
-    fill_in(suite, a=cells, b={"verdict": "right"})
-    before = suite.read("tests.csv")
+    fill_in(suite, a=cells)
     assert message in suite("review", "--apply", "review.csv", code=2).err
-    assert suite.read("tests.csv") == before
+    assert not (suite / "reviewed.jsonl").exists()
+    fill_in(suite, a=cells, b={"verdict": "right"})
+    done = apply(suite, code=1)
+    assert message in done["refused"]["a"] and done["edited"] == ["b"]
+    assert by_id(suite)["a"]["assertion_type"] == "review"
+
+
+def test_so_does_a_row_that_cannot_be_read_or_would_spoil_the_sheet(suite):
+    suite.sheet(*(unscored(name, "Old.") for name in "abcd"))
+    suite("run")
+    rows = ["a,,number,1", "b,,number,2,stray", "c,,faithful,no such column!", "d,,number,4"]
+    suite.write("review.csv", "\n".join(["id,verdict,assertion_type,expected", *rows]))
+    done = apply(suite, code=1)
+    assert done["edited"] == ["a", "d"] and [*done["refused"]] == ["c", "row 3"]
+    assert "tests.csv, row 4" in done["refused"]["c"]
+    assert [row["expected"] for row in rows_of(suite, "tests.csv")] == ["1", "", "", "4"]
 
 
 def test_marks_are_never_written_over(suite):
@@ -234,15 +251,6 @@ def test_a_conversation_goes_out_whole(suite):
     suite("run")
     suite("review")
     assert "Yo" in by_id(suite, "review.csv")["a"]["exchange"]
-
-
-def test_a_changed_mind_replaces_the_label(suite, server):
-    suite.sheet(checked("a", "Hello", "is polite", "llm_rubric"))
-    suite("run", *judge_flags(server))
-    for verdict, label in (("wrong", "fail"), ("right", "pass")):
-        fill_in(suite, a={"verdict": verdict})
-        apply(suite)
-        assert [row["human"] for row in rows_of(suite, "labels.csv")] == [label]
 
 
 def test_a_right_answer_is_not_taken_for_a_pattern(suite):

@@ -36,7 +36,7 @@ from evalsheet.tools.audit.wrong import (
     wrong_replies,
 )
 from evalsheet.tools.calibrate.asking import Asker, Progress, Report, judge_settings
-from evalsheet.tools.calibrate.measure import judge_spend_line
+from evalsheet.tools.calibrate.lines import judge_spend_line
 
 _FROM_THE_LAST_RUN = ("tests", "encoding", "prompt", "system", "tools", "extract", "answer")
 _NO_RIGHT_REPLY = "no right reply is known. Run the suite, or type one in fake_reply."
@@ -182,8 +182,8 @@ class _Audit:
 
     def _fools(self, asker: Asker, subject: Subject, wrong: Wrong) -> bool:
         def ask(kind: str, output: str, rubric: str) -> tuple[int, str]:
-            judge, question = self._inputs.judge, Question(kind, subject.case.input, output, rubric)
-            return judge.ask(asker, judge.request(question))
+            question = Question(kind, subject.case.input, output, rubric, subject.case.all_files)
+            return self._inputs.judge.ask(asker, self._inputs.judge.request(question))
 
         case = replace(subject.case, checks=tuple(subject.checks_for(wrong.field)))
         outcomes = self._inputs.grader.grade(

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from evalsheet.checks.judge import PairwiseJudge
+from evalsheet.checks.judge import Pair, PairwiseJudge
 from evalsheet.core.records import Json, Reply, Request
 from evalsheet.core.secrets import hide_secrets
 from evalsheet.errors import InputError, NoVerdict
@@ -52,7 +52,7 @@ def judge_settings(folder: Path, flags: Mapping[str, object]) -> Settings:
     earlier: Json = {}
     if "judge" not in given:
         with suppress(InputError):
-            out = keys.get("out", "results")
+            out = str((keys | given).get("out", Settings.out))
             earlier = Journal(folder, out).flags_of(read_run(folder / out)) or {}
     kept = {n: v for n, v in earlier.items() if n.startswith("judge") or n in ("model", *_WHERE)}
     return merge(keys, (kept if None not in kept.values() else {}) | given)
@@ -115,10 +115,10 @@ class Asker:
             )
         return answers
 
-    def in_both_orders(self, pairs: Sequence[tuple[str, str, str]]) -> list[tuple[Choice, Choice]]:
-        """For each (input, a, b): the choice with `a` shown first, and with `b` shown first."""
+    def in_both_orders(self, pairs: Sequence[Pair]) -> list[tuple[Choice, Choice]]:
+        """For each pair: the choice with `a` shown first, and with `b` shown first."""
         judge = PairwiseJudge(self.calls.folder, self.calls.settings)
-        questions = [(*pair, swap) for pair in pairs for swap in (False, True)]
+        questions = [(pair, swap) for pair in pairs for swap in (False, True)]
         choices = self.each(lambda question: judge.ask(self, *question), questions)
         return list(zip(choices[::2], choices[1::2], strict=True))
 

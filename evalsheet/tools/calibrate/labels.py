@@ -5,23 +5,20 @@ import io
 import itertools
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, zip_longest
+from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from evalsheet.checks.judge import PROMPTS, RUBRIC
-from evalsheet.core import hints
-from evalsheet.core.files import shown, write_bytes
-from evalsheet.core.records import Question
-from evalsheet.core.text import as_name, count, digest, listed, nfc, quoted
+from evalsheet.core.records import FILES, Attachment, Question
+from evalsheet.core.text import as_name, count, lf, listed, nfc, quoted
 from evalsheet.errors import InputError
-from evalsheet.settings import Settings
 from evalsheet.sheet.apostrophe import protect
+from evalsheet.sheet.request_columns import file_names, read_attachment
 from evalsheet.sheet.table import Row, Table, read_table
 from evalsheet.sheet.writing import edited_text
-from evalsheet.store.journal import Journal
-from evalsheet.store.results import read_run
 
 log = logging.getLogger("evalsheet")
 
@@ -32,8 +29,7 @@ COLUMNS = {
 KIND = "assertion_type"  # an optional column: which check's prompt the judge gets
 PROMPT_OF = {"llm_rubric" if name == RUBRIC else name: name for name in PROMPTS}
 FILE = "labels.csv"
-Labelled = tuple[str, Question, str]  # an id, what the judge is asked, and a person's label
-_AGREEING = {"pass": ("pass", "4", "5"), "fail": ("fail", "1", "2", "3")}
+USUAL_THRESHOLD = 4  # the lowest label of 5 that means a pass
 SCORES = ("1", "2", "3", "4", "5")
 _LABELS = {
     "rubric": {label: label for label in (*SCORES, "pass", "fail")},
@@ -41,7 +37,35 @@ _LABELS = {
 }
 _ALLOWED = {"rubric": "1 to 5, pass or fail", "pairwise": "A, B or tie"}
 
-Judged = tuple[str, Question]  # with the case's id
+
+class Key(NamedTuple):
+    """What tells one labelled reply from another, whatever a spreadsheet did to its line ends."""
+
+    kind: str
+    input: str
+    output: str
+    rubric: str
+
+
+def plain(text: str) -> str:
+    """A text as a `Key` holds it."""
+    return nfc(lf(text)).strip()
+
+
+def key_of(question: Question) -> Key:
+    """The key of a question. The names of its files are in its input."""
+    return Key(question.kind, *map(plain, (question.input, question.output, question.rubric)))
+
+
+def question_in(row: Row) -> Question:
+    """What a row asks the judge, without its files."""
+    kind = PROMPT_OF.get(as_name(row.cells.get(KIND, "")), RUBRIC)
+    return Question(kind, row.cells["input"], row.cells["output"], row.cells["rubric"])
+
+
+def outcome(label: str, threshold: int) -> str:
+    """A score as pass or fail. Any other label stays as it is."""
+    return label if label not in SCORES else "pass" if int(label) >= threshold else "fail"
 
 
 @dataclass(frozen=True)
@@ -51,7 +75,8 @@ class Labels:
     name: str
     kind: str  # rubric or pairwise
     rows: Sequence[Row]  # the labelled ones, trimmed as a run trims, with `human` spelt one way
-    unlabelled: int
+    unlabelled: Sequence[Row]
+    files: Mapping[int, tuple[Attachment, ...]]  # by row, what the judge is shown with it
 
 
 def _kind(table: Table) -> str:
@@ -67,13 +92,14 @@ def _label(kind: str, row: Row) -> str:
     return _LABELS[kind].get(re.sub(r"(?<=\d)[.,]0+$", "", typed), "")
 
 
-def read_labels(path: Path, encoding: str) -> Labels:
+def read_labels(folder: Path, path: Path, encoding: str) -> Labels:
     """Reads and validates a sheet of labels. Raises InputError with every problem."""
     table = read_table(path, dict.fromkeys([*COLUMNS["rubric"], *COLUMNS["pairwise"]]), encoding)
     kind, problems = _kind(table), list(table.problems)
     problems += [table.misplaced(row) for row in table.above if _label(kind, row)]
     rows: list[Row] = []
     first_rows: dict[str, int] = {}
+    files, read_file = {}, cache(partial(read_attachment, folder))
     for row in table.rows:
         cells = {name: nfc(row.cells[name].strip()) for name in COLUMNS[kind]}
         if not cells["human"]:
@@ -91,107 +117,83 @@ def read_labels(path: Path, encoding: str) -> Labels:
             wrong[KIND] = f"{quoted(check)} is not one of {listed([*PROMPT_OF])}."
         if not label:
             wrong["human"] = f"{quoted(cells['human'])} is not a label. Write {_ALLOWED[kind]}."
+        try:
+            files[row.number] = tuple(map(read_file, file_names(row.cells.get(FILES, ""))))
+        except ValueError as error:
+            wrong[FILES] = str(error)
         problems += [f"{table.place(row.number, name)}: {why}" for name, why in wrong.items()]
         rows.append(Row(row.number, cells | {"human": label, KIND: check}))
     if not rows and not problems:
         problems.append(f"{table.name} has no labels. Fill the human column with {_ALLOWED[kind]}.")
     if problems:
         raise InputError(*problems)
-    if unlabelled := len(table.rows) - len(rows):
-        log.warning(f"{table.name}: left out {count(unlabelled, 'row')} with no label yet.")
-    return Labels(table.name, kind, rows, unlabelled)
+    if unlabelled := [row for row in table.rows if not row.cells["human"].strip()]:
+        log.warning(f"{table.name}: left out {count(len(unlabelled), 'row')} with no label yet.")
+    return Labels(table.name, kind, rows, unlabelled, files)
 
 
-def _cells(name: str, question: Question, label: str) -> dict[str, str]:
-    kind, *texts = question
-    cells = dict(zip(COLUMNS["rubric"], map(protect, (name, *texts, label)), strict=True))
-    return cells if kind == RUBRIC else cells | {KIND: kind}
+class LabelSheet:
+    """A sheet of labels of single outputs that is being added to. It may not exist yet."""
 
+    def __init__(self, path: Path, separator: str) -> None:
+        self.path, self._separator = path, separator
+        self._table = self._read() if path.exists() else None
+        rows = self._table.rows if self._table else ()
+        # Where a reply has several rows, the first that is labelled stands.
+        first_last = sorted(rows, key=lambda row: (bool(_label("rubric", row)), -row.number))
+        self._rows = {key_of(question_in(row)): row for row in first_last}
+        self._ids = {row.cells["id"].strip() for row in rows}
+        self._new: list[Row] = []
+        self._edits: dict[tuple[int, str], str] = {}
 
-def _unique(name: str, taken: set[str]) -> str:
-    names = (f"{name} ({number})" if number > 1 else name for number in itertools.count(1))
-    taken.add(free := next(each for each in names if each not in taken))
-    return free
+    def _read(self) -> Table:
+        table = read_table(self.path, COLUMNS["rubric"])
+        if table.problems or _kind(table) != "rubric":
+            raise InputError(*table.problems or [f"{table.name} holds labels of pairs. Rename it."])
+        if not table.separator:
+            raise InputError(f'{table.name} is a workbook. Save it as "CSV UTF-8" to add to it.')
+        return table
 
+    @property
+    def keys(self) -> Collection[Key]:
+        """The replies that it has, labelled or not."""
+        return self._rows.keys()
 
-def _new_labels(rows: Sequence[Labelled], separator: str) -> bytes:
-    """The bytes of a new sheet with these rows."""
-    taken: set[str] = set()
-    cells = [_cells(_unique(name, taken), question, label) for name, question, label in rows]
-    columns = [*COLUMNS["rubric"], *[KIND] * any(KIND in row for row in cells)]
-    text = io.StringIO()
-    writer = csv.DictWriter(text, columns, "llm_rubric", delimiter=separator, lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(cells)
-    return text.getvalue().encode("utf-8-sig")
+    @property
+    def is_changed(self) -> bool:
+        """Whether there is anything to write."""
+        return bool(self._new or self._edits)
 
+    def verdict(self, question: Question) -> str:
+        """Its label of this reply as pass or fail, any other text as it is, or else blank."""
+        if (row := self._rows.get(key_of(question))) is None:
+            return ""
+        return outcome(_label("rubric", row), USUAL_THRESHOLD) or row.cells["human"].strip()
 
-def _key(kind: str, *texts: str) -> tuple[str, ...]:
-    return kind, *(nfc(text.strip()) for text in texts)
+    def put(self, name: str, question: Question, label: str = "") -> None:
+        """Gives a reply this label, in the row that it has or in a new one."""
+        if row := self._rows.get(key := key_of(question)):
+            row.cells["human"] = label
+            self._edits |= {(row.number, "human"): label} if row.number else {}
+            return
+        names = (f"{name} ({number})" if number > 1 else name for number in itertools.count(1))
+        self._ids.add(free := next(each for each in names if each not in self._ids))
+        texts = (free, question.input, question.output, question.rubric, label)
+        cells = dict(zip(COLUMNS["rubric"], map(protect, texts), strict=True))
+        if question.kind != RUBRIC:
+            cells[KIND] = question.kind
+        if question.files:
+            cells[FILES] = protect(" | ".join(file.name for file in question.files))
+        self._rows[key] = Row(0, cells)
+        self._new.append(self._rows[key])
 
-
-def with_labels(path: Path, rows: Sequence[Labelled], separator: str) -> tuple[bytes, list[str]]:
-    """The file with these labels in it, and the ids of those that it did not have."""
-    if not path.exists():
-        return _new_labels(rows, separator), [name for name, _, _ in rows]
-    table = read_table(path, COLUMNS["rubric"])
-    if table.problems or _kind(table) != "rubric":
-        raise InputError(*table.problems or [f"{table.name} holds labels of pairs. Rename it."])
-    known = {
-        _key(
-            PROMPT_OF.get(as_name(c.get(KIND, "")), RUBRIC), c["input"], c["output"], c["rubric"]
-        ): row
-        for row in table.rows
-        for c in [row.cells]
-    }
-    taken = {row.cells["id"].strip() for row in table.rows}
-    cells, added, changed = {}, [], []
-    for name, question, label in rows:
-        row = known.get(_key(*question))
-        if row is None:
-            added.append(_cells(_unique(name, taken), question, label))
-        elif _label("rubric", row) in _AGREEING[label]:
-            continue
-        else:
-            cells[row.number, "human"] = label
-        changed.append(name)
-    return edited_text(path, table, "utf-8", cells, added).encode(), changed
-
-
-def _judged(folder: Path, out: str) -> dict[Judged, bool]:
-    """Each distinct thing that the judge scored, and whether it passed."""
-    run = read_run(folder / out)
-    threshold = run.summary["settings"].get("judge_threshold", Settings().judge_threshold)
-    found = {
-        (attempt.job.case.id, asked.question): (asked.score or 0) >= threshold
-        for attempt in Journal(folder, out).attempts_of(run)
-        for asked in attempt.judgings
-    }
-    if found:
-        return found
-    if any(result.judge_score for result in run.results):
-        raise InputError(
-            "These results were made in another checkout, which kept what the judge saw. "
-            f"Run `{hints.command('run')}` here first."
-        )
-    raise InputError("The last run put no case to the judge, so there is nothing to label.")
-
-
-def write_sample(folder: Path, settings: Settings, size: int, path: Path) -> int:
-    """Writes a sheet to label from the last run, and gives its number of rows.
-
-    It takes the judge's passes and fails in turn, so that the labels can hold both classes.
-    """
-    if path.exists():
-        raise InputError(
-            f"{shown(path)} exists, and may hold labels. Name another file: "
-            + hints.command("calibrate", f"more-labels.csv --sample {size}")
-        )
-    judged = _judged(folder, settings.out)
-    shuffled = sorted(judged, key=digest)
-    sides = ([row for row in shuffled if judged[row] == passed] for passed in (False, True))
-    chosen = [row for row in chain(*zip_longest(*sides)) if row][:size]
-    chosen.sort(key=lambda row: digest([row, "again"]))  # or the order would give the score away
-    rows = [(name, question, "") for name, question in chosen]
-    write_bytes(path, _new_labels(rows, settings.results_separator))
-    return len(chosen)
+    def content(self) -> bytes:
+        """The file, with its other rows and their bytes as they were."""
+        rows = [row.cells for row in self._new]
+        if self._table:
+            return edited_text(self.path, self._table, "utf-8", self._edits, rows).encode()
+        columns = [*COLUMNS["rubric"], *(c for c in (KIND, FILES) if any(c in r for r in rows))]
+        lines = [columns, *([({KIND: "llm_rubric"} | r).get(c, "") for c in columns] for r in rows)]
+        text = io.StringIO()
+        csv.writer(text, delimiter=self._separator, lineterminator="\n").writerows(lines)
+        return text.getvalue().encode("utf-8-sig")

@@ -1,39 +1,57 @@
 """Puts each labelled row to the judge, and says how far it agrees with people."""
 
 import math
+import shlex
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import NormalDist, correlation
 
-from evalsheet.checks.judge import RubricJudge
-from evalsheet.core.records import Json, Question
-from evalsheet.core.stats import SIGNIFICANT, sign_test, wilson
-from evalsheet.core.text import clip, count, listed
+from evalsheet.checks.judge import Pair, RubricJudge
+from evalsheet.core import hints
+from evalsheet.core.records import Json
+from evalsheet.core.stats import SIGNIFICANT, effective_size, sign_test, wilson
+from evalsheet.core.text import count
 from evalsheet.errors import NoVerdict
-from evalsheet.reports.figures import spend_line
-from evalsheet.reports.terminal import INDENT, MOST_IN_FULL
+from evalsheet.sheet.request_columns import found_again
 from evalsheet.tools.calibrate.asking import NONE, Asker, reason, winner
-from evalsheet.tools.calibrate.labels import KIND, PROMPT_OF, SCORES, Labels
+from evalsheet.tools.calibrate.judged import Judged, Label
+from evalsheet.tools.calibrate.labels import SCORES, Labels, key_of, outcome, question_in
 
 ENOUGH_LABELS, ENOUGH_OF_A_CLASS = 30, 5
+_OF_THE_LABELS_ALONE = (
+    "These figures are of the labels alone. They cannot be weighted to the suite, since none is "
+    "of a reply that the last run's judge graded."
+)
+_ONE_SIDED = (
+    "The pass rate cannot be corrected: that takes labels of replies that the judge passed, and "
+    "of replies that it failed."
+)
+Score = tuple[int, str] | NoVerdict  # with the judge's reason, or why there is none
 
 
 # Statistics
 
 
-def agreement(human: Sequence[str], judge: Sequence[str], items: int) -> Json:
-    """Agreement and Cohen's kappa, for ratings of `items` independent things.
+def agreement(
+    human: Sequence[str], judge: Sequence[str], items: float, weights: Sequence[float] = ()
+) -> Json:
+    """Agreement and Cohen's kappa, for ratings that tell as much as `items` independent ones.
 
     The interval is Wilson's for the agreement, put on kappa's scale. The usual standard error and
     the bootstrap both shrink to nothing when a few labels all agree.
     """
-    n, given = len(human), Counter(judge)
-    observed = sum(ours == theirs for ours, theirs in zip(human, judge, strict=True)) / n
-    if len(set(human)) < 2:  # a judge that always says the same could not be told from a good one
+    rated = list(zip(human, judge, weights or [1.0] * len(human), strict=True))
+    total = math.fsum(weight for *_, weight in rated)
+    observed = round(math.fsum(w for ours, theirs, w in rated if ours == theirs) / total, 12)
+    labels = sorted({ours for ours, _, weight in rated if weight})
+    if len(labels) < 2:  # a judge that always says the same could not be told from a good one
         return {"agreement": observed, "kappa": None, "kappa_interval": None}
-    chance = sum(times * given[label] for label, times in Counter(human).items()) / n**2
+    chance = math.fsum(
+        math.prod(math.fsum(row[2] for row in rated if row[by] == label) / total for by in (0, 1))
+        for label in labels
+    )
     kappa, low, high = (
         round(max(-1.0, (rate - chance) / (1 - chance)), 12) + 0.0
         for rate in (observed, *wilson(observed, items))
@@ -72,11 +90,6 @@ def _share(hits: Sequence[bool]) -> float | None:
     return sum(hits) / len(hits) if hits else None
 
 
-def _outcome(label: str, threshold: int) -> str:
-    """A score becomes pass or fail."""
-    return label if label not in SCORES else "pass" if int(label) >= threshold else "fail"
-
-
 def _cautions(human: Sequence[str]) -> Iterator[str]:
     if len(human) < ENOUGH_LABELS:
         yield (
@@ -98,7 +111,7 @@ def _length_and_scores(labels: Labels, scores: Sequence[str], bars: tuple[int, i
     on_scale = all(row.cells["human"] in SCORES for row in labels.rows)
 
     def value(label: str, threshold: int) -> int:
-        return int(label) if on_scale else _outcome(label, threshold) == "pass"
+        return int(label) if on_scale else outcome(label, threshold) == "pass"
 
     read = [(row.cells, s) for row, s in zip(labels.rows, scores, strict=True) if s != NONE]
     lengths = [len(cells["output"]) for cells, _ in read]
@@ -116,17 +129,77 @@ def _length_and_scores(labels: Labels, scores: Sequence[str], bars: tuple[int, i
     }
 
 
-def _of_scores(labels: Labels, asker: Asker, label_threshold: int) -> Json:
-    settings, rows = asker.calls.settings, [row.cells for row in labels.rows]
-    judge, threshold = RubricJudge(asker.calls.folder, settings), settings.judge_threshold
-    questions = (Question(PROMPT_OF[r[KIND]], r["input"], r["output"], r["rubric"]) for r in rows)
-    requests = [judge.request(question) for question in questions]
-    answers = asker.each(lambda request: judge.ask(asker, request), requests)
+def _scores(labels: Labels, asker: Asker, judged: Judged | None) -> list[Score]:
+    """The judge's score of each row. A reply of the last run is asked as it was there, for free."""
+    folder = asker.calls.folder
+    judge, requests = RubricJudge(folder, asker.calls.settings), []
+    for row in labels.rows:
+        question, repeat = question_in(row)._replace(files=labels.files[row.number]), 0
+        if reply := judged and judged.replies.get(key_of(question)):
+            question, repeat = reply.question, reply.repeat
+            question = question._replace(files=found_again(folder, question.files))
+        requests.append(judge.request(question, repeat))
+    return asker.each(lambda request: judge.ask(asker, request), requests)
+
+
+def _mistaken(verdict: str, rated: Sequence[tuple[str, str, float]]) -> float | None:
+    """The share of the judge's passes, or of its fails, that people label otherwise."""
+    given = [(human, weight) for human, judge, weight in rated if judge == verdict]
+    total = math.fsum(weight for _, weight in given)
+    wrong = math.fsum(weight for human, weight in given if human != verdict)
+    return round(wrong / total, 12) if total else None
+
+
+def _of_the_suite(
+    labels: Labels, human: Sequence[str], given: Sequence[str], asker: Asker, judged: Judged | None
+) -> tuple[Sequence[float] | None, Json, list[str]]:
+    """Each label's weight in the suite, the figures that only a suite has, and cautions.
+
+    The weights are empty if the labels are not of this suite, and None if they cannot speak for it.
+    """
+    if not (judged and judged.sizes):
+        return (), {}, []
+    keys = [key_of(question_in(row)) for row in labels.rows]
+    said = [
+        Label(key, ours == "pass", ours != "pass" if theirs == NONE else theirs == "pass")
+        for key, ours, theirs in zip(keys, human, given, strict=True)
+    ]
+    found = judged.pass_rate(said)
+    if not found:
+        as_run = judged.run.summary["judge"], judged.threshold
+        is_its_judge = (asker.name, asker.calls.settings.judge_threshold) == as_run
+        if not (is_its_judge and any(key.input in judged.inputs for key in keys)):
+            return (), {}, [_OF_THE_LABELS_ALONE]
+    more = hints.command("calibrate", shlex.quote(labels.name), f"--sample {ENOUGH_LABELS}")
+    cautions = []
+    if not judged.replies:
+        cautions.append(f"For a corrected pass rate, first run here: {hints.command('run')}")
+    elif not found:
+        cautions.append(f"The replies have changed. For a corrected pass rate, label more: {more}")
+    else:
+        drawn = {*keys, *(key_of(question_in(row)) for row in labels.unlabelled)}
+        found["random_sample"] = judged.is_sample(drawn)
+    weights = judged.weights(said)
+    if weights is None or (found and found["pass_rate"]["corrected"] is None):
+        cautions.append(f"{_ONE_SIDED} Label more: {more}")
+    if weights:
+        rated = list(zip(human, given, weights, strict=True))
+        found["false_pass_rate"] = _mistaken("pass", rated)
+        found["false_fail_rate"] = _mistaken("fail", rated)
+    return weights, found, cautions
+
+
+def _of_scores(labels: Labels, asker: Asker, label_threshold: int, judged: Judged | None) -> Json:
+    threshold, rows = asker.calls.settings.judge_threshold, [row.cells for row in labels.rows]
+    answers = _scores(labels, asker, judged)
     scores = [NONE if isinstance(answer, NoVerdict) else str(answer[0]) for answer in answers]
-    human = [_outcome(row["human"], label_threshold) for row in rows]
-    at = {
-        bar: agreement(human, [_outcome(s, bar) for s in scores], len(rows)) for bar in range(2, 6)
-    }
+    human = [outcome(row["human"], label_threshold) for row in rows]
+    verdicts = {bar: [outcome(score, bar) for score in scores] for bar in range(2, 6)}
+    weights, of_suite, cautions = _of_the_suite(labels, human, verdicts[threshold], asker, judged)
+    items = effective_size(weights) if weights else len(rows)
+    at = {bar: agreement(human, verdicts[bar], items, weights or ()) for bar in range(2, 6)}
+    if weights is None:
+        at = {bar: each | {"kappa": None, "kappa_interval": None} for bar, each in at.items()}
     best = max(at, key=lambda bar: (at[bar]["kappa"] or 0, -abs(bar - threshold)))
     differing = [
         {
@@ -138,7 +211,7 @@ def _of_scores(labels: Labels, asker: Asker, label_threshold: int) -> Json:
             "reason": str(answer) if isinstance(answer, NoVerdict) else answer[1],
         }
         for row, wanted, score, answer in zip(labels.rows, human, scores, answers, strict=True)
-        if (given := _outcome(score, threshold)) != wanted
+        if (given := outcome(score, threshold)) != wanted
     ]
     return at[threshold] | {
         "errors": scores.count(NONE),
@@ -151,8 +224,9 @@ def _of_scores(labels: Labels, asker: Asker, label_threshold: int) -> Json:
         "thresholds": {str(bar): figures for bar, figures in at.items()},
         "confusion": confusion([row["human"] for row in rows], scores),
         "length": _length_and_scores(labels, scores, (label_threshold, threshold)),
-        "cautions": list(_cautions(human)),
+        "cautions": [*_cautions(human), *cautions],
         "disagreements": differing,
+        **of_suite,
     }
 
 
@@ -181,7 +255,13 @@ def _length_and_winners(labels: Labels, winners: Sequence[tuple[str, str]]) -> J
 
 def _of_pairs(labels: Labels, asker: Asker) -> Json:
     rows = [row.cells for row in labels.rows]
-    choices = asker.in_both_orders([(r["input"], r["output_a"], r["output_b"]) for r in rows])
+    texts = [(row["input"], row["output_a"], row["output_b"]) for row in rows]
+    choices = asker.in_both_orders(
+        [
+            Pair(*each, labels.files[row.number])
+            for each, row in zip(texts, labels.rows, strict=True)
+        ]
+    )
     winners = [(winner(straight), winner(swapped)) for straight, swapped in choices]
     human = [row["human"] for row in rows]
     straight, swapped = ([both[order] for both in winners] for order in (0, 1))
@@ -212,116 +292,17 @@ def _of_pairs(labels: Labels, asker: Asker) -> Json:
     }
 
 
-def measure(labels: Labels, asker: Asker, label_threshold: int) -> Json:
+def measure(labels: Labels, asker: Asker, label_threshold: int, judged: Judged | None) -> Json:
     """The judge's figures on these labels. A missing verdict counts as a disagreement."""
-    pairs = labels.kind == "pairwise"
-    figures = _of_pairs(labels, asker) if pairs else _of_scores(labels, asker, label_threshold)
+    if labels.kind == "pairwise":
+        figures = _of_pairs(labels, asker)
+    else:
+        figures = _of_scores(labels, asker, label_threshold, judged)
     return {
         "judge": asker.name,
         "kind": labels.kind,
         "labels": Path(labels.name).name,
         "n": len(labels.rows),
-        "unlabelled": labels.unlabelled,
+        "unlabelled": len(labels.unlabelled),
         **figures,
     }
-
-
-# The report for a terminal
-
-
-def _rate(share: float | None) -> str:
-    return "none" if share is None else f"{round(100 * share, 1):g}%"
-
-
-def judge_spend_line(spend: Json) -> str:
-    """One line on the calls and cost of a command that asks only a judge or an embedder."""
-    if spend["replayed"]:
-        return "Replayed: no judge was called."
-    line = spend_line(spend).removeprefix(
-        "0 calls, " if spend["judge_calls"] or spend.get("embedder_calls") else ""
-    )
-    return line + (f". Stopped: {spend['stopped']}" if spend["stopped"] else "")
-
-
-def _disagreements(rows: Sequence[Json]) -> Iterator[str]:
-    causes: dict[str, list[str]] = {}
-    for row in rows:
-        if row["fault"] == "error":
-            causes.setdefault(row["reason"], []).append(row["id"])
-    for cause, ids in list(causes.items())[:MOST_IN_FULL]:
-        yield from (f"ERROR  {listed(ids)}", INDENT + clip(cause, 400))
-    wrong = [row for row in rows if row["fault"] != "error"]
-    wrong.sort(key=lambda row: row["fault"] not in ("false pass", "wrong"))
-    for row in wrong[:MOST_IN_FULL]:
-        said = f"{row['judge']} ({row['fault']})"
-        if isinstance(row["judge"], list):
-            said = "{} with A shown first and {} with B first".format(*row["judge"])
-        yield f"DIFFER {clip(row['id'])} (row {row['row']})  labelled {row['human']}, judged {said}"
-        yield INDENT + clip(row["reason"], 200)
-    if rest := [row["id"] for row in wrong[MOST_IN_FULL:]]:
-        yield f"DIFFER {listed(rest)} (--json has them all)"
-    if rows:
-        yield ""
-
-
-def _confusion(table: Json) -> Iterator[str]:
-    yield "label \\ judge" + "".join(f"{verdict:>7}" for verdict in next(iter(table.values())))
-    for label, counts in table.items():
-        yield f"{label:13}" + "".join(f"{times:>7,}" for times in counts.values())
-
-
-def _score_lines(found: Json) -> Iterator[str]:
-    classes, best = found["classes"], found["best_threshold"]
-    yield (
-        f"False passes: {found['false_passes']} of {classes['fail']} labelled as failing. "
-        f"False fails: {found['false_fails']} of {classes['pass']} labelled as passing."
-    )
-    if best == found["threshold"]:
-        yield f"Best threshold: {best}, the one in use."
-    elif best:
-        there = found["thresholds"][str(best)]
-        yield (
-            f"Best threshold: {best} (agreement {_rate(there['agreement'])}, kappa "
-            f"{there['kappa']:.2f} on these labels). Try --judge-threshold {best}."
-        )
-
-
-def _pair_lines(found: Json) -> Iterator[str]:
-    straight, swapped = map(_rate, found["agreement_by_order"])
-    yield f"By order: {straight} with A shown first, {swapped} with B first."
-    yield f"Consistency: {_rate(found['consistency'])} of pairs get one verdict in both orders."
-    if found["first_position"] is not None:
-        yield f"First position: wins {_rate(found['first_position'])} of the time (50% is fair)."
-
-
-def _length(length: Json, pairs: bool) -> str:
-    judge, human = (
-        _rate(value) if pairs or value is None else f"{value:+.2f}"
-        for value in (length["judge"], length["human"])
-    )
-    what = "the longer output wins" if pairs else "rank correlation with length"
-    finding = "the judge rewards" if length["favours_longer"] else "no sign that the judge rewards"
-    return (
-        f"Length: {finding} it more than the labels do ({what}: judge {judge}, labels {human}; "
-        f"p = {length['p_value']:.2g})."
-    )
-
-
-def calibration_lines(found: Json) -> Iterator[str]:
-    """What `calibrate` prints: the rows to read first, then the figures."""
-    pairs = found["kind"] == "pairwise"
-    yield from _disagreements(found["disagreements"])
-    how = "each judged in both orders" if pairs else f"passing at {found['threshold']} of 5"
-    size = count(found["n"], "pair" if pairs else "label")
-    yield f"{found['judge']} against {size} in {found['labels']}, {how}"
-    yield from (*_confusion(found["confusion"]), "")
-    kappa = "none"
-    if found["kappa"] is not None:
-        low, high = found["kappa_interval"]
-        kappa = f"{found['kappa']:.2f} (95% interval {low:.2f} to {high:.2f})"
-    yield f"Agreement: {_rate(found['agreement'])}   Cohen's kappa: {kappa}"
-    if found["errors"]:
-        yield f"No verdict on {count(found['errors'], 'row')}: each one missing counts as wrong."
-    yield from _pair_lines(found) if pairs else _score_lines(found)
-    yield _length(found["length"], pairs)
-    yield from found["cautions"]

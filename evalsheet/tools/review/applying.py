@@ -1,16 +1,17 @@
-"""Turns marks into the new bytes of the sheet and of labels.csv, and says what changed."""
+"""Merges files of marks into the sheet and labels.csv, and stores each mark."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+import re
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import replace
+from functools import cache, cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from evalsheet.core import hints
-from evalsheet.core.files import shown, write_bytes
-from evalsheet.core.records import Attempt, Case, Check, Job, Json, Question, Run
-from evalsheet.core.text import clip, count, listed, quoted
+from evalsheet.core.files import shown, write_bytes, write_text
+from evalsheet.core.records import Attempt, Case, Check, Job, Question, Run
+from evalsheet.core.text import quoted
 from evalsheet.errors import InputError, Problems
 from evalsheet.runs.inputs import Inputs, load_inputs
 from evalsheet.runs.requests import Exchanges, Requests, input_for_judge
@@ -19,75 +20,16 @@ from evalsheet.sheet.writing import as_text, edited_text
 from evalsheet.store.exchanges import stored_reply
 from evalsheet.store.journal import Journal
 from evalsheet.store.results import read_run
+from evalsheet.store.reviews import FILE as REVIEWED
+from evalsheet.store.reviews import agreement_among, read_reviews, reviews_text
 from evalsheet.tools.calibrate.labels import FILE as LABELS
-from evalsheet.tools.calibrate.labels import with_labels
-from evalsheet.tools.review.changes import Changes, Planner
-from evalsheet.tools.review.marks import Mark
+from evalsheet.tools.calibrate.labels import LabelSheet
+from evalsheet.tools.review.changes import Changes, Graded, Planner
+from evalsheet.tools.review.marks import Review, of_case
+from evalsheet.tools.review.update import Update
 from evalsheet.usercode import environment
 
 _OF_THE_LAST_RUN = ("tests", "encoding", "prompt", "system", "tools", "extract", "answer")
-
-
-@dataclass(frozen=True)
-class Update:
-    """What a review changes, with the new content of each file."""
-
-    changes: Changes
-    sheet: str  # its name, for messages
-    files: Mapping[Path, bytes]
-    new_labels: Sequence[str]  # the ids whose labels the file did not have yet
-    dry_run: bool
-
-    def as_json(self) -> Json:
-        """What `review --apply --json` prints."""
-        changes = self.changes
-        return {
-            "edited": [edit.case.id for edit in changes.edits],
-            "added": [row["id"] for row in changes.added],
-            "labelled": list(dict.fromkeys(self.new_labels)),
-            "refused": changes.refused,
-            "unchanged": changes.unchanged,
-            "already_applied": changes.done,
-            "notes": changes.notes,
-            "dry_run": self.dry_run,
-        }
-
-    def lines(self) -> Iterator[str]:
-        """What `review --apply` prints."""
-        changes = self.changes
-        for edit in changes.edits:
-            place = f"{clip(edit.case.id)} (row {edit.case.row})"
-            yield f"EDIT     {place}: {_stated(edit.old)} becomes {_stated(edit.new)}"
-        for row in changes.added:
-            check = Check(row["assertion_type"], row["expected"])
-            yield f"NEW      {clip(row['id'])}: {quoted(row['input'], 60)}, {_stated(check)}"
-        if self.new_labels:
-            yield f"LABEL    {listed(list(dict.fromkeys(self.new_labels)), 50)}"
-        yield from (
-            f"NOTE     {clip(name)}: {clip(note, 500)}" for name, note in changes.notes.items()
-        )
-        for word, reasons in (("AS IT IS", changes.unchanged), ("REFUSED", changes.refused)):
-            for why in dict.fromkeys(reasons.values()):
-                names = [name for name, reason in reasons.items() if reason == why]
-                yield f"{word:8} {listed(names, 50)}: {why}."
-        if changes.done:
-            yield f"Already applied: {listed(changes.done)}."
-        if not self.files:
-            yield "Nothing to change."
-            return
-        if self.dry_run:
-            yield "A dry run: nothing was written."
-            return
-        if cases := len(changes.edits) + len(changes.added):
-            yield f"Wrote {count(cases, 'case')} to {self.sheet}. Next: {hints.command('run')}"
-        if self.new_labels:
-            labels = count(len(self.new_labels), "label")
-            calibrate = hints.command("calibrate", LABELS)
-            yield f"Wrote {labels} to {LABELS}. To test the judge: {calibrate}"
-
-
-def _stated(check: Check) -> str:
-    return f"{check.kind} {quoted(check.expected, 60)}" if check.expected else check.kind
 
 
 def _load(folder: Path, values: Mapping[str, object]) -> Inputs:
@@ -98,8 +40,8 @@ def _load(folder: Path, values: Mapping[str, object]) -> Inputs:
     return inputs
 
 
-class _Questions:
-    """What the judge was asked about a reply, or would be asked in a run made here."""
+class _Grading:
+    """Grades a reply under each check, and notes what the judge was asked, or would be."""
 
     def __init__(self, inputs: Inputs, run: Run | None) -> None:
         self._inputs, self._run = inputs, run
@@ -116,18 +58,23 @@ class _Questions:
         attempts = journal.attempts_of(self._run) if self._run else ()
         return {(a.job.case.id, a.reply.actual): a for a in attempts if a.reply and a.judgings}
 
-    def __call__(self, case: Case, reply: str) -> list[Question]:
+    def __call__(self, case: Case, reply: str) -> list[Graded]:
         made = self._journal().get((case.id, reply))
         request = self._exchange.request(Job(case, 0))
         said = made.judgings[0].question.input if made else input_for_judge(case, request, None)
-        asked: list[Question] = []
+        grader, whole = self._inputs.grader, stored_reply(reply, "complete")
 
-        def note(kind: str, output: str, rubric: str) -> tuple[int, str]:
-            asked.append(Question(kind, said, output, rubric))
-            return 5, ""
+        def under(check: Check) -> Graded:
+            asked: list[Question] = []
 
-        self._inputs.grader.grade(case, stored_reply(reply, "complete"), note, lambda *_: 1.0)
-        return asked
+            def note(kind: str, output: str, rubric: str) -> tuple[int, str]:
+                asked.append(Question(kind, said, output, rubric, case.all_files))
+                return 5, ""
+
+            [outcome] = grader.grade(replace(case, checks=(check,)), whole, note, lambda *_: 1.0)
+            return Graded(check, outcome.status, asked)
+
+        return [*map(under, case.checks)]
 
 
 def _cannot_write(inputs: Inputs, changes: Changes) -> InputError:
@@ -148,71 +95,146 @@ def _cannot_write(inputs: Inputs, changes: Changes) -> InputError:
     )
 
 
-def _new_sheet(inputs: Inputs, changes: Changes, values: Mapping[str, object]) -> bytes:
-    if not inputs.table.separator:
-        raise _cannot_write(inputs, changes)
-    cells = {}
-    for edit in changes.edits:
-        if edit.new.kind != edit.old.kind:
-            cells[edit.case.row, "assertion_type" + edit.suffix] = edit.new.kind
-        if edit.new.expected != edit.old.expected:
-            cells[edit.case.row, "expected" + edit.suffix] = as_text(edit.new.expected)
-    rows = [{column: as_text(text) for column, text in row.items()} for row in changes.added]
-    encoding = inputs.settings.encoding
-    try:
-        content = edited_text(inputs.sheet, inputs.table, encoding, cells, rows).encode(encoding)
-    except UnicodeEncodeError as error:
-        raise InputError(
-            f"{inputs.table.name} is {encoding} text, which has no "
-            f'{quoted(error.object[error.start])}. Save it as "CSV UTF-8", and try again.'
-        ) from None
-    with TemporaryDirectory() as scratch:
-        (draft := Path(scratch, inputs.sheet.name)).write_bytes(content)
+class _Draft:
+    """The sheet with the changes so far, in a scratch folder until every file has been merged."""
+
+    def __init__(self, folder: Path, values: Mapping[str, object], scratch: Path) -> None:
+        self.inputs = _load(folder, values)
+        self.path, self.name = self.inputs.sheet, self.inputs.table.name
+        self._values, self._scratch, self._numbers = values, scratch, itertools.count()
+
+    def _with(self, changes: Changes, names: Collection[str]) -> Inputs:
+        """The suite after the changes to these cases. Raises InputError if it would be invalid."""
+        inputs, cells = self.inputs, {}
+        for edit in (edit for edit in changes.edits if edit.case.id in names):
+            if edit.new.kind != edit.old.kind:
+                cells[edit.case.row, "assertion_type" + edit.suffix] = edit.new.kind
+            if edit.new.expected != edit.old.expected:
+                cells[edit.case.row, "expected" + edit.suffix] = as_text(edit.new.expected)
+        added = (row for row in changes.added if row["id"] in names)
+        rows = [{column: as_text(text) for column, text in row.items()} for row in added]
+        encoding = inputs.settings.encoding
         try:
-            _load(inputs.folder, {**values, "tests": str(draft)})
+            content = edited_text(inputs.sheet, inputs.table, encoding, cells, rows).encode(
+                encoding
+            )
+        except UnicodeEncodeError as error:
+            raise InputError(
+                f"{self.name} is {encoding} text, which has no "
+                f'{quoted(error.object[error.start])}. Save it as "CSV UTF-8", and try again.'
+            ) from None
+        (draft := self._scratch / f"{next(self._numbers)}{self.path.suffix}").write_bytes(content)
+        try:
+            return _load(inputs.folder, {**self._values, "tests": str(draft)})
         except InputError as error:
             raise InputError(
-                "Nothing was changed, because the sheet would no longer be valid:",
-                *(text.replace(shown(draft), inputs.table.name) for text in error.problems),
+                *(text.replace(shown(draft), self.name) for text in error.problems)
             ) from None
-    return content
+
+    def take(self, changes: Changes) -> dict[str, str]:
+        """Makes the changes, or else none, and gives by id those that would spoil the sheet."""
+        names = [*(edit.case.id for edit in changes.edits), *(row["id"] for row in changes.added)]
+        if not names:
+            return {}
+        if not self.inputs.table.separator:
+            raise _cannot_write(self.inputs, changes)
+        try:
+            self.inputs = self._with(changes, set(names))
+        except InputError:
+            if spoilers := self._spoilers(changes, names):
+                return spoilers
+            raise
+        return {}
+
+    def _spoilers(self, changes: Changes, names: Sequence[str]) -> dict[str, str]:
+        try:
+            self._with(changes, set(names))
+        except InputError as error:
+            if not (half := len(names) // 2):
+                return {names[0]: f"the sheet would no longer be valid: {' '.join(error.problems)}"}
+            return self._spoilers(changes, names[:half]) | self._spoilers(changes, names[half:])
+        return {}
 
 
-def apply_review(
+class _Merge:
+    """The sheet, the labels and the stored marks, as one review after another leaves them."""
+
+    def __init__(self, folder: Path, flags: Mapping[str, object], scratch: Path) -> None:
+        keys, self._run = read_keys(folder), None
+        with suppress(InputError):
+            self._run = read_run(folder / merge(keys, flags).out)
+        used = self._run.summary["settings"] if self._run else {}
+        values = {name: used[name] for name in _OF_THE_LAST_RUN if name in used} | keys | {**flags}
+        self._folder, self.draft = folder, _Draft(folder, values, scratch)
+        self.marks = read_reviews(folder)
+        self._stored = len(self.marks)
+
+    @cached_property
+    def _labels(self) -> LabelSheet:
+        return LabelSheet(self._folder / LABELS, self.draft.inputs.settings.results_separator)
+
+    def take(self, review: Review, *, as_seen: bool, force: bool) -> Changes:
+        """Merges one file, less the marks that cannot be applied."""
+        inputs, marks = self.draft.inputs, review.marks
+        results = {result.id: result for result in self._run.results} if self._run else {}
+        grade, label_of = _Grading(inputs, self._run), lambda asked: self._labels.verdict(asked)
+        planner = Planner(inputs, results, grade, label_of, self.marks, as_seen, force)
+        while spoilers := self.draft.take(changes := planner.plan(marks)):
+            marks = [
+                replace(mark, problem=f"{mark.place}: {why}")
+                if (why := spoilers.get(mark.name))
+                else mark
+                for mark in marks
+            ]
+        for problem in review.unread:
+            changes.invalid[
+                place[0] if (place := re.search(r"rows? \d+", problem)) else problem
+            ] = problem
+        for label in changes.labels.values():
+            self._labels.put(*label)
+        self._keep(changes)
+        return changes
+
+    def _keep(self, changes: Changes) -> None:
+        """Adds the marks that are not stored yet, each with the case that it made."""
+        changed = {*(edit.case.id for edit in changes.edits), *(row["id"] for row in changes.added)}
+        made = {case.id: of_case(case) for case in self.draft.inputs.cases if case.id in changed}
+        known = {mark.identity for mark in self.marks}
+        for mark in changes.read:
+            mark.made = made.get(mark.id, "")
+            if mark.made or mark.labelled or mark.identity not in known:
+                self.marks.append(mark)
+
+    def write(self) -> None:
+        """The stored marks go last, so that after a failed write the review applies again."""
+        if "_labels" in vars(self) and self._labels.is_changed:
+            write_bytes(self._labels.path, self._labels.content())
+        if self.draft.inputs.sheet != self.draft.path:
+            write_bytes(self.draft.path, self.draft.inputs.sheet.read_bytes())
+        if len(self.marks) > self._stored:
+            write_text(self._folder / REVIEWED, reviews_text(self.marks))
+
+
+def apply_reviews(
     folder: Path,
     flags: Mapping[str, object],
-    marks: Sequence[Mark],
+    reviews: Sequence[Review],
     *,
     as_seen: bool,
+    force: bool,
     dry_run: bool,
 ) -> Update:
-    """Writes the marks into the sheet and the labels. The last run's results may be stale."""
-    with environment.of_suite(folder):
-        update = _plan(folder, flags, marks, as_seen, dry_run)
-    if not dry_run:
-        for path, content in update.files.items():
-            write_bytes(path, content)
-    return update
+    """Merges each review in turn into the sheet and the labels. The results may be stale.
 
-
-def _plan(
-    folder: Path, flags: Mapping[str, object], marks: Sequence[Mark], as_seen: bool, dry_run: bool
-) -> Update:
-    keys, run = read_keys(folder), None
-    with suppress(InputError):
-        run = read_run(folder / merge(keys, flags).out)
-    used = run.summary["settings"] if run else {}
-    values = {name: used[name] for name in _OF_THE_LAST_RUN if name in used} | keys | {**flags}
-    inputs = _load(folder, values)
-    results = {result.id: result for result in run.results} if run else {}
-    changes = Planner(inputs, results, _Questions(inputs, run), as_seen).plan(marks)
-    # The labels come first: a second --apply takes an edited case for one that is all done.
-    files: dict[Path, bytes] = {}
-    new_labels: Sequence[str] = ()
-    if changes.labels:
-        separator = inputs.settings.results_separator
-        content, new_labels = with_labels(folder / LABELS, changes.labels, separator)
-        files |= {folder / LABELS: content} if new_labels else {}
-    if changes.edits or changes.added:
-        files[inputs.sheet] = _new_sheet(inputs, changes, values)
-    return Update(changes, inputs.table.name, files, new_labels, dry_run)
+    Raises InputError if there are rows, and not one of them is valid.
+    """
+    with environment.of_suite(folder), TemporaryDirectory() as scratch:
+        merged = _Merge(folder, flags, Path(scratch))
+        each = [merged.take(review, as_seen=as_seen, force=force) for review in reviews]
+        if not any(changes.read for changes in each):
+            Problems(why for changes in each for why in changes.invalid.values()).raise_if_any()
+        if not dry_run:
+            merged.write()
+    marked = {(mark.id, mark.reply) for changes in each for mark in changes.read}
+    reviewers = agreement_among([mark for mark in merged.marks if (mark.id, mark.reply) in marked])
+    return Update(each, merged.draft.name, reviewers, dry_run)

@@ -1,26 +1,35 @@
 """What each mark would do to the sheet and to the labels. Nothing here writes a file."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from evalsheet.checks.loading import kind_of, read_check, traits_of
 from evalsheet.checks.registry import Ungradable
-from evalsheet.core.records import REVIEW, Case, Check, Question, Result
-from evalsheet.core.text import digest, lf, nfc, quoted
-from evalsheet.errors import InputError, Problems
+from evalsheet.core.records import REVIEW, Case, Check, Question, Result, Status
+from evalsheet.core.text import clip, count, lf, nfc, quoted
 from evalsheet.runs.inputs import Inputs
 from evalsheet.sheet.cases import BadCheck, check_suffixes
 from evalsheet.store.exchanges import stored_reply
-from evalsheet.tools.review.marks import LONGEST_REPLY, Mark, Seen, of_case, of_reply, seen_in
+from evalsheet.store.reviews import Reviewed
+from evalsheet.tools.calibrate.labels import FILE as LABELS
+from evalsheet.tools.calibrate.labels import Key, key_of
+from evalsheet.tools.review.marks import LONGEST_REPLY, Kind, Mark, Seen, of_case, of_reply, seen_in
+from evalsheet.tools.review.merging import Disagreement, Earlier, Refused
 
 _REFERENCE = "matches_reference"
-Questions = Callable[[Case, str], Sequence[Question]]  # what the judge is asked about a reply
+_UNNAMED = "it gives the judge no label until the column check says which of its checks it fails"
 
 
-class Refused(Exception):
-    """Why a mark cannot be trusted to be about the case as it is now."""
+class Graded(NamedTuple):
+    """How a reply fares under one check, and what that asks the judge."""
+
+    check: Check
+    status: Status
+    questions: Sequence[Question]
 
 
 @dataclass(frozen=True)
@@ -35,12 +44,16 @@ class Edit:
 
 @dataclass
 class Changes:
-    """What all the marks do."""
+    """What the marks of one file do."""
 
     edits: list[Edit] = field(default_factory=list)
     added: list[dict[str, str]] = field(default_factory=list)  # the cells of each new case
-    labels: list[tuple[str, Question, str]] = field(default_factory=list)
+    labels: dict[Key, tuple[str, Question, str]] = field(default_factory=dict)
+    relabelled: dict[str, str] = field(default_factory=dict)  # by id, the label that is replaced
+    read: list[Reviewed] = field(default_factory=list)  # each valid mark, as it is to be stored
+    invalid: dict[str, str] = field(default_factory=dict)  # by id, the row's place and its fault
     refused: dict[str, str] = field(default_factory=dict)  # by id, why
+    disagreed: dict[str, str] = field(default_factory=dict)  # by id, who said what
     unchanged: dict[str, str] = field(default_factory=dict)  # by id, why the mark changes nothing
     done: list[str] = field(default_factory=list)  # an earlier --apply did it
     notes: dict[str, str] = field(default_factory=dict)
@@ -59,42 +72,80 @@ def _shows(cell: str, text: str) -> bool:
 
 @dataclass
 class Planner:
-    """Works out the changes.
+    """Works out the changes, as a merge of a file with the sheet from the `earlier` marks.
 
-    With `as_seen`, a verdict stands for the reply in the file, if the results hold another.
+    With `as_seen`, a verdict stands for the reply in the file, if the results hold another. With
+    `force`, the file wins over the earlier marks and the labels.
     """
 
     inputs: Inputs
     results: Mapping[str, Result]
-    questions: Questions
+    grade: Callable[[Case, str], Sequence[Graded]]  # a reply, under each of the case's checks
+    labels: Callable[[Question], str]  # the label that a reply has, or blank
+    earlier: Sequence[Reviewed]
     as_seen: bool
+    force: bool
 
     def __post_init__(self) -> None:
         self._registry = self.inputs.grader.registry
         self._cases = {case.id: case for case in self.inputs.cases}
-        self._changes = Changes()
+        self._applied = defaultdict[str, list[Reviewed]](list)
+        for mark in self.earlier:
+            self._applied[mark.id] += [mark] * mark.applied
 
     def plan(self, marks: Sequence[Mark]) -> Changes:
-        """The changes that the marks ask for. Raises InputError with every invalid mark."""
-        problems, changes = Problems(), self._changes
+        """The changes that the marks ask for. A mark that cannot be applied costs only itself."""
+        changes = self._changes = Changes()
         for mark in marks:
-            name = mark.id or f"review-{digest(mark.input.strip())[:6]}"
             if mark.note:
-                changes.notes[name] = mark.note
+                changes.notes[mark.name] = mark.note
+            if mark.problem:
+                changes.invalid[mark.name] = mark.problem
+                continue
+            stored = self._as_stored(mark)
             try:
-                if mark.assertion_type == REVIEW:
-                    mark = self._without_review(mark, self._cases.get(name))
-                if name in self._cases:
-                    self._existing(mark, self._cases[name])
-                else:
-                    self._new(mark, name)
+                self._merge(Earlier(mark, stored, self._applied[mark.name]))
+                stored.applied = True
+            except Disagreement as why:
+                changes.disagreed[mark.name] = str(why)
             except Refused as why:
-                changes.refused[name] = str(why)
+                changes.refused[mark.name] = str(why)
             except BadCheck as bad:
-                problems.append(f"{mark.place}, column {bad.column}: {bad}")
-        if problems:
-            raise InputError(*problems)
+                changes.invalid[mark.name] = f"{mark.place}, column {bad.column}: {bad}"
+                continue
+            changes.read.append(stored)
         return changes
+
+    def _as_stored(self, mark: Mark) -> Reviewed:
+        said = mark.verdict, mark.check, mark.assertion_type, mark.expected, mark.note
+        stored = Reviewed(mark.name, mark.signature or mark.file, False, *said)
+        stored.file = mark.signature and mark.file
+        seen, case = mark.seen, self._cases.get(mark.name)
+        if case and not seen:
+            seen = self._seen_in_last_run(mark, case)
+        if seen:
+            stored.case, stored.reply, stored.judged = seen.case, seen.reply, seen.kind == "judged"
+        return stored
+
+    def _merge(self, earlier: Earlier) -> None:
+        mark, case = earlier.mark, self._cases.get(earlier.mark.name)
+        if earlier.addition:  # it is about no reply, even once the case has been run
+            earlier.new.input, earlier.new.case, earlier.new.reply = mark.input, "", ""
+        if not self.force:
+            if same := earlier.repeated:
+                earlier.new.case, earlier.new.reply = same.case, same.reply
+                self._changes.done.append(mark.name)
+                return
+            earlier.require_agreement()
+            if earlier.addition and not (case and earlier.author_of(of_case(case))):
+                raise Refused("an earlier review added it, and the sheet has changed it since")
+        if mark.assertion_type == REVIEW:
+            mark = self._without_review(mark, case)
+        if case:
+            self._existing(mark, case, earlier)
+        else:
+            self._new(mark, mark.name)
+            earlier.new.input, earlier.new.case, earlier.new.reply = mark.input, "", ""
 
     def _without_review(self, mark: Mark, case: Case | None) -> Mark:
         if case and not case.is_for_review:
@@ -131,10 +182,6 @@ class Planner:
             raise BadCheck("id", f"{quoted(name)} is the id of a rule. Choose another.")
         if not mark.input.strip():
             raise BadCheck("input", f"it is blank, and the sheet has no case {quoted(mark.id)}.")
-        if any(row["id"] == name for row in self._changes.added):
-            raise BadCheck(
-                "input", "an earlier row adds this case too. Delete one, or give it an id."
-            )
         check = Check(REVIEW, "")
         if expected := mark.expected or (mark.actual.strip() if mark.verdict == "right" else ""):
             check = self._check(mark, expected, check)
@@ -161,22 +208,23 @@ class Planner:
     def _last_reply(self, case: Case) -> str:
         return self.results[case.id].actual if case.id in self.results else ""
 
-    def _seen(self, mark: Mark, case: Case) -> Seen:
+    def _seen_in_last_run(self, mark: Mark, case: Case) -> Seen:
         """A row that was typed in by hand is taken to be about the last run."""
-        if mark.seen:
-            if mark.seen.case != of_case(case) or mark.seen.check >= len(case.own_checks):
-                raise Refused("the case was edited after it went out for review")
-            if not _shows(mark.input, case.input):
-                raise Refused("the row has another input than its case. Give a new case a new id")
-            return mark.seen
-        if mark.input.strip() and not _same(mark.input, case.input):
-            raise Refused("the sheet has another case with this id. Give the new one another")
         if case.id not in self.results:
-            return Seen(
-                "unscored" if case.is_for_review else "failed", 0, "", of_reply(mark.actual)
-            )
+            kind: Kind = "unscored" if case.is_for_review else "failed"
+            return Seen(kind, 0, of_case(case), of_reply(mark.actual))
         seen = seen_in(case, self.results[case.id])
         return seen._replace(reply=of_reply(mark.actual)) if mark.actual.strip() else seen
+
+    def _seen(self, mark: Mark, case: Case) -> Seen:
+        """What the reviewer saw, once it is clear that the row is about this case."""
+        if not mark.seen:
+            if mark.input.strip() and not _same(mark.input, case.input):
+                raise Refused("the sheet has another case with this id. Give the new one another")
+            return self._seen_in_last_run(mark, case)
+        if not _shows(mark.input, case.input):
+            raise Refused("the row has another input than its case. Give a new case a new id")
+        return mark.seen
 
     def _reply(self, mark: Mark, case: Case, seen: Seen) -> str:
         """The reply that the verdict is about."""
@@ -206,14 +254,37 @@ class Planner:
             raise Refused("an empty reply cannot be a reference")
         return part
 
-    def _label(self, mark: Mark, case: Case, reply: str) -> None:
-        questions = self.questions(case, reply)
-        if mark.verdict == "wrong" and len(questions) > 1:
-            why = "it has several judged checks, and the mark does not say which one fails"
-            self._changes.unchanged[case.id] = why
-        else:
-            label = "pass" if mark.verdict == "right" else "fail"
-            self._changes.labels += ((case.id, question, label) for question in questions)
+    def _new_labels(self, mark: Mark, graded: Sequence[Graded], corrects: bool) -> list[Question]:
+        """The judge's questions that the verdict answers. None is of a check that it may not mean.
+
+        A right reply meets every check, unless the mark corrects one: then a check was wrong.
+        """
+        # A free rule that passed is no reason to call the reply wrong.
+        meant = [g for g in graded if g.questions or not g.check.rule or g.status == "fail"]
+        if mark.verdict == "right":
+            meant = [] if corrects else meant
+        elif mark.check:
+            meant = [graded[mark.check - 1]]
+        elif len(meant) > 1:
+            self._changes.unchanged[mark.name] = _UNNAMED
+            return []
+        return [question for each in meant for question in each.questions]
+
+    def _label(self, earlier: Earlier, questions: Sequence[Question]) -> None:
+        mark, new = earlier.new, dict[Key, tuple[str, Question, str]]()
+        label = "pass" if mark.verdict == "right" else "fail"
+        for question in questions:
+            pending = self._changes.labels.get(key := key_of(question))
+            if (had := pending[2] if pending else self.labels(question)) == label:
+                continue
+            if had and not (self.force or earlier.wrote_the_label):
+                said = f"{mark.who} marked it {mark.verdict}"
+                raise Disagreement(f"{LABELS} has it as {clip(had, 40)}, and {said}")
+            if had:
+                self._changes.relabelled[mark.id] = f"its label {clip(had, 40)} becomes {label}"
+            new[key] = mark.id, question, label
+        self._changes.labels |= new
+        mark.labelled = bool(new)
 
     def _suffix(self, case: Case, position: int) -> str:
         suffixes = check_suffixes(self.inputs.table)
@@ -227,33 +298,47 @@ class Planner:
         failed = [outcome.check for outcome in outcomes if outcome.status == "fail"]
         return bool(failed) and all(check.rule for check in failed)
 
-    def _existing(self, mark: Mark, case: Case) -> None:
-        changes = self._changes
-        is_as_it_was = mark.seen is not None and mark.seen.case == of_case(case)
+    def _position(self, mark: Mark, case: Case, seen: Seen, corrects: bool) -> int:
+        """Which of the case's own checks a correction replaces."""
+        if mark.check > len(case.checks):
+            raise BadCheck("check", f"the case has only {count(len(case.checks), 'check')}.")
+        if corrects and mark.check > len(case.own_checks):
+            raise BadCheck("check", "that is a rule's check. Correct it in the rule's own row.")
+        return mark.check - 1 if corrects and mark.check else seen.check
+
+    def _existing(self, mark: Mark, case: Case, earlier: Earlier) -> None:
+        changes, now = self._changes, of_case(case)
+        is_as_it_was = mark.seen is not None and mark.seen.case == now
         same_question = mark.seen or not mark.input.strip() or _same(mark.input, case.input)
         if not is_as_it_was and same_question and self._is_applied(mark, case):
             changes.done.append(case.id)
             return
         if case.skip:
             raise Refused("the case is skipped now")
+        author = earlier.author_of(now)
+        if mark.seen and not ((is_as_it_was or author) and mark.seen.check < len(case.own_checks)):
+            raise Refused("the case was edited after it went out for review")
         seen = self._seen(mark, case)
-        old, expected = case.own_checks[seen.check], mark.expected
-        if (
-            not expected
-            and mark.verdict == "right"
-            and (seen.kind == "unscored" or mark.assertion_type)
-        ):
-            expected = self._reference(case, self._reply(mark, case, seen), old)
-        new = self._check(mark, expected, old) if expected else old
-        if new != old and self._failed_only_a_rule(case, seen):
+        adopts = mark.verdict == "right" and (seen.kind == "unscored" or bool(mark.assertion_type))
+        corrects = bool(mark.expected or adopts)
+        position = self._position(mark, case, seen, corrects)
+        old = new = case.own_checks[position]
+        if corrects and (self.force or not earlier.gave_this_correction):
+            expected = mark.expected or self._reference(case, self._reply(mark, case, seen), old)
+            new = self._check(mark, expected, old)
+        if new != old and author and not self.force:
+            earlier.require_own(author)
+        if new != old and not mark.check and self._failed_only_a_rule(case, seen):
             raise Refused("only a rule failed, and this would replace a check that passed")
-        labelled = bool(mark.verdict) and seen.kind == "judged"
-        if labelled:
-            self._label(mark, case, self._reply(mark, case, seen))
+        # Once an earlier mark has corrected the case, its checks are not those that were seen.
+        is_label = bool(mark.verdict) and seen.kind == "judged" and not author
+        if is_label and (self.force or not earlier.gave_this_verdict):
+            graded = self.grade(case, self._reply(mark, case, seen))
+            self._label(earlier, self._new_labels(mark, graded, corrects))
         if new != old:
-            changes.edits.append(Edit(case, self._suffix(case, seen.check), old, new))
+            changes.edits.append(Edit(case, self._suffix(case, position), old, new))
             changes.unchanged.pop(case.id, None)
-        elif mark.verdict and not labelled:
+        elif mark.verdict and not is_label:
             changes.unchanged[case.id] = f"marked {mark.verdict}, with no new expected value"
-        elif not (labelled or mark.note):
+        elif not (is_label or mark.note):
             changes.done.append(case.id)

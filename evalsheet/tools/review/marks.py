@@ -1,8 +1,9 @@
 """Which cases are for review, and review.csv, in which a person's marks come back."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple, cast
 
@@ -113,6 +114,22 @@ class Mark:
     note: str
     category: str
     seen: Seen | None  # None for a row that they added
+    check: int  # the number of the check that it is about, or 0 if it does not say
+    signature: str  # who marked it, if the file says
+    file: str  # its name, which stands for the reviewer if it does not
+    problem: str = ""  # what is wrong with the row
+
+    @property
+    def name(self) -> str:
+        """The id of its case. A new one with none gets one from its input."""
+        return self.id or f"review-{digest(self.input.strip())[:6]}"
+
+
+class Review(NamedTuple):
+    """One file of marks."""
+
+    marks: Sequence[Mark]
+    unread: Sequence[str]  # a message for each row that could not be read
 
 
 def export_review(folder: Path, flags: Mapping[str, object], path: Path, *, force: bool) -> int:
@@ -185,14 +202,17 @@ def _problems(row: Row, mark: Mark) -> Iterator[tuple[str, str]]:
         yield "verdict", f"{quoted(typed)} is not right, wrong or blank.{hint}"
     if (fingerprint := row.cells.get("fingerprint", "").strip()) and not mark.seen:
         yield "fingerprint", f"{quoted(fingerprint)} was changed. Restore it, or review it anew."
+    if (number := row.cells.get("check", "").strip()) and not mark.check:
+        yield "check", f"{quoted(number)} is not a number from checked_now. Write one, or nothing."
     if mark.assertion_type not in ("", REVIEW) and not mark.expected and mark.verdict != "right":
         yield "expected", "it is blank, and the row has an assertion_type. Fill it in."
 
 
-def _mark(table: Table, row: Row) -> Mark:
+def _mark(table: Table, row: Row, signature: str, file: str) -> Mark:
     def cell(column: str) -> str:
         return nfc(row.cells.get(column, "").strip())
 
+    number = re.fullmatch(r"([0-9]{1,5})(?:[.,]0*)?", cell("check"))
     return Mark(
         f"{table.name}, row {row.number}",
         cell("id"),
@@ -204,36 +224,52 @@ def _mark(table: Table, row: Row) -> Mark:
         cell("note"),
         cell("category"),
         parse_seen(cell("fingerprint")),
+        int(number[1]) if number else 0,
+        cell("reviewer") or signature,
+        file,
     )
 
 
-def read_marks(path: Path, encoding: str) -> list[Mark]:
-    """The rows that were filled in or added. Raises InputError with every problem."""
+def read_files(paths: Sequence[Path], encoding: str) -> list[Review]:
+    """The rows that were filled in or added, in each file. A wrong row carries its `problem`.
+
+    A file's name stands for a reviewer who gave none, with its folder if two have that name.
+    Raises InputError if a header is wrong.
+    """
+    names = Counter(path.name for path in set(paths))
+    return [
+        _read(path, encoding, path.name if names[path.name] == 1 else "/".join(path.parts[-2:]))
+        for path in dict.fromkeys(paths)
+    ]
+
+
+def _read(path: Path, encoding: str, name: str) -> Review:
     table = read_table(path, COLUMNS, encoding)
     if "id" not in table.columns or {"verdict", "expected"}.isdisjoint(table.columns):
         raise InputError(
             f"{table.name} is not a review: its header needs id, and verdict or expected. "
             "Make one with `evalsheet review`, or download it from the report."
         )
-    problems = [*table.problems, *map(table.misplaced, filter(_is_filled_in, table.above))]
-    problems += (
+    if misspelt := [
         f"{table.name}, column {column}: rename it, or what it holds would be ignored.{hint}"
         for column in table.columns
         if column not in COLUMNS and (hint := suggest(column, {*FILLED_IN} - {*table.columns}))
-    )
+    ]:
+        raise InputError(*misspelt)
+    names = {nfc(row.cells.get("reviewer", "").strip()) for row in table.rows} - {""}
+    signature = names.pop() if len(names) == 1 else ""  # a name in one row signs them all
     marks: list[Mark] = []
     first_rows: dict[str, int] = {}
     for row in table.rows:
-        mark = _mark(table, row)
+        mark = _mark(table, row, signature, name)
         if not (_is_filled_in(row) or (mark.input.strip() and not mark.seen)):
             continue
-        problems += (f"{table.place(row.number, at)}: {why}" for at, why in _problems(row, mark))
-        if mark.id and (first := first_rows.setdefault(mark.id, row.number)) != row.number:
-            problems.append(
-                f"{table.place(row.number, 'id')}: {quoted(mark.id)} is marked in row {first} too. "
-                "Keep one of the two."
-            )
-        marks.append(mark)
-    if problems:
-        raise InputError(*problems)
-    return marks
+        problems = list(_problems(row, mark))
+        if (first := first_rows.setdefault(mark.name, row.number)) != row.number:
+            fix = "Keep one of the two." if mark.id else "Delete one, or give it an id."
+            problems.append(("id", f"{quoted(mark.name)} is marked in row {first} too. {fix}"))
+        told = " ".join(f"{table.place(row.number, at)}: {why}" for at, why in problems)
+        marks.append(replace(mark, problem=told))
+    return Review(
+        marks, [*table.problems, *map(table.misplaced, filter(_is_filled_in, table.above))]
+    )
