@@ -32,7 +32,18 @@ _MOST_CARDS = 6
 _EXCERPT = 600
 # Each file may use those before it.
 _STYLES = ("base", "overview", "confusion", "table", "drawer", "review", "print")
-_SCRIPTS = ("dom", "diff", "route", "exchange", "drawer", "table", "plot", "marks", "review")
+_SCRIPTS = (
+    "dom",
+    "diff",
+    "route",
+    "exchange",
+    "drawer",
+    "table",
+    "plot",
+    "marks",
+    "corrections",
+    "review",
+)
 # What `text.quoted` makes, or the judge's own words. The scripts use this pattern too.
 _QUOTATION = r'((?<=")[^"]*[\u0590-\u08ff][^"]*(?=")|(?<=judged \d/5: ).+)'
 

@@ -1,87 +1,191 @@
-// A reviewer's marks: kept in the browser, and written as review.csv.
+// A reviewer's work, kept in the browser. Every tab and every local file may share that storage,
+// so each mark is an entry of its own, and a change writes only the fields that it is about.
 
+/** The browser's storage, as objects. What it refuses to hold lasts as long as the page. */
+class Entries {
+  #unsaved = new Map();
+  #isReadable = true;
+
+  get areKept() {
+    return this.#isReadable && !this.#unsaved.size;
+  }
+
+  keys(prefix) {
+    let stored = [];
+    try {
+      stored = Object.keys(localStorage);
+    } catch {
+      this.#isReadable = false;
+    }
+    return [...new Set([...stored, ...this.#unsaved.keys()])].filter((key) => key.startsWith(prefix));
+  }
+
+  get(key) {
+    try {
+      return this.#unsaved.get(key) ?? JSON.parse(localStorage.getItem(key)) ?? {};
+    } catch {
+      return {};
+    }
+  }
+
+  /** A blank field is removed, and so is an entry with no fields. */
+  update(key, changes) {
+    const fields = Object.entries({ ...this.get(key), ...changes }).filter(([, value]) => value);
+    const entry = Object.fromEntries(fields);
+    try {
+      if (fields.length) localStorage.setItem(key, JSON.stringify(entry));
+      else localStorage.removeItem(key);
+      this.#unsaved.delete(key);
+    } catch {
+      this.#unsaved.set(key, entry);
+    }
+  }
+
+  /** Turns `from` into `to`, but for the fields that another tab has changed since. */
+  swap(key, from, to) {
+    const now = this.get(key);
+    const isUntouched = (name) => JSON.stringify(now[name] || "") === JSON.stringify(from[name] || "");
+    const names = Object.keys({ ...from, ...to }).filter(isUntouched);
+    this.update(key, Object.fromEntries(names.map((name) => [name, to[name]])));
+  }
+}
+
+/**
+ * A mark has a verdict, expected and note, and if the reviewer chose them, an assertion_type and
+ * the text of a check. An added case has an input, and `isDraft` until it is added.
+ */
 class Marks {
-  /** By id: verdict, assertion_type, expected and note, and for a new case its input. */
-  all = new Map();
-  kept = true;
-  #undo = [];
+  #entries = new Entries();
+  #steps = { undo: [], redo: [] };
+  #review;
+  #items;
 
   constructor(review) {
-    this.review = review;
-    this.load();
+    this.#review = review;
+    this.#items = new Map(review.items.map((item) => [item.id, item]));
+    this.readEarlierRelease();
   }
 
-  /** Another tab may have marked cases since. */
-  load() {
-    try {
-      const stored = localStorage.getItem(this.review.key);
-      if (stored && this.kept) this.all = new Map(JSON.parse(stored));
-    } catch {
-      this.kept = false;
-    }
+  get areKept() {
+    return this.#entries.areKept;
   }
 
-  #put(id, mark) {
-    if (mark && (mark.verdict || mark.expected || mark.note || mark.input)) this.all.set(id, mark);
-    else this.all.delete(id);
-    try {
-      localStorage.setItem(this.review.key, JSON.stringify([...this.all]));
-    } catch {
-      this.kept = false;
+  #prefix(sort) {
+    return `evalsheet-${sort}-2 ${JSON.stringify(this.#review.suite)} `;
+  }
+
+  #caseKey({ id, ofCase }) {
+    return `${this.#prefix("mark")}${id} ${ofCase}`;
+  }
+
+  #key(id) {
+    const item = this.#items.get(id);
+    return item ? `${this.#caseKey(item)} ${item.ofReply}` : this.#prefix("added") + id;
+  }
+
+  /** Its page may still be in use, so its one entry stays, and only what is new in it is copied. */
+  readEarlierRelease() {
+    const stored = this.#entries.get(this.#review.key);
+    if (!Array.isArray(stored)) return;
+    const copiedKey = `${this.#review.key} copied`;
+    const [before, now] = [this.#entries.get(copiedKey).marks, stored].map((marks) => new Map(marks));
+    const chosen = (mark = {}) => ({ ...mark, assertion_type: mark.expected && mark.assertion_type });
+    for (const id of new Set([...before.keys(), ...now.keys()])) {
+      if (JSON.stringify(before.get(id)) === JSON.stringify(now.get(id))) continue;
+      const origin = !this.#items.has(id) && !before.has(id) && this.#origin();
+      this.#entries.swap(this.#key(id), chosen(before.get(id)), { ...chosen(now.get(id)), ...origin });
     }
+    this.#entries.update(copiedKey, { marks: stored });
   }
 
   get(id) {
-    return this.all.get(id) ?? {};
-  }
-
-  /** Typing in one box is one step to undo. With no `changes`, the mark is removed. */
-  set(id, changes, box = "") {
-    this.load();
-    const last = this.#undo.at(-1);
-    if (!(box && last?.id === id && last.box === box)) this.#undo.push({ id, box, mark: this.all.get(id) });
-    this.#put(id, changes && { ...this.get(id), ...changes });
-  }
-
-  get canUndo() {
-    return this.#undo.length > 0;
-  }
-
-  /** Gives the id whose mark was put back. */
-  undo() {
-    const { id, mark } = this.#undo.pop();
-    this.load();
-    this.#put(id, mark);
-    return id;
+    return this.#entries.get(this.#key(id));
   }
 
   isDone(id) {
-    return Boolean(this.get(id).verdict || this.get(id).expected?.trim());
+    const { verdict, expected } = this.get(id);
+    return Boolean(verdict || expected?.trim());
+  }
+
+  /** The cases that have no mark for this reply, but have one for another. */
+  get outdated() {
+    const marked = new Set(this.#entries.keys(this.#prefix("mark")).map((key) => key.slice(0, key.lastIndexOf(" "))));
+    const isOutdated = (item) => marked.has(this.#caseKey(item)) && !Object.keys(this.get(item.id)).length;
+    return this.#review.items.filter(isOutdated).map(({ id }) => id);
+  }
+
+  /** Typing in one box is one step to undo. */
+  set(id, changes, box = "") {
+    const mark = this.get(id);
+    const names = Object.keys(changes);
+    if (names.every((name) => (mark[name] || "") === (changes[name] || ""))) return;
+    const before = Object.fromEntries(names.map((name) => [name, mark[name]]));
+    const last = this.#steps.undo.at(-1);
+    const goesOn = box && last?.id === id && last.box === box && names.every((name) => (last.after[name] || "") === (mark[name] || ""));
+    if (goesOn) Object.assign(last.after, changes);
+    else this.#steps.undo.push({ id, box, before, after: changes });
+    this.#steps.redo = [];
+    this.#entries.update(this.#key(id), changes);
+  }
+
+  clear(id) {
+    this.set(id, Object.fromEntries(Object.keys(this.get(id)).map((name) => [name, ""])));
+  }
+
+  /** `way` is undo or redo. */
+  can(way) {
+    return this.#steps[way].length > 0;
+  }
+
+  /** Undoes or redoes a step, and gives the id of its case. */
+  retrace(way) {
+    const { id, before, after } = this.#steps[way].pop();
+    this.#steps[way === "undo" ? "redo" : "undo"].push({ id, before: after, after: before });
+    this.#entries.swap(this.#key(id), after, before);
+    return id;
+  }
+
+  /** Two suites may have one name, so a new case notes some of the cases that it was added to. */
+  #origin() {
+    const every = Math.ceil(report.cases.length / 20);
+    const sample = report.cases.filter((_, position) => position % every === 0);
+    return { time: Date.now(), among: sample.map(({ id, input = "" }) => [id, input.slice(0, 80)]) };
+  }
+
+  /** The new cases of this suite, oldest first. One that has reached the sheet is new no longer. */
+  get #typed() {
+    const prefix = this.#prefix("added");
+    const isHere = ([id, start]) => casesById.get(id)?.input?.startsWith(start);
+    return this.#entries
+      .keys(prefix)
+      .map((key) => ({ ...this.#entries.get(key), id: key.slice(prefix.length) }))
+      .filter(({ id, among = [] }) => !casesById.has(id) && 2 * among.filter(isHere).length >= among.length)
+      .sort((one, other) => one.time - other.time);
   }
 
   get added() {
-    return [...this.all].filter(([, mark]) => mark.input);
+    return this.#typed.filter(({ isDraft, input }) => !isDraft && input);
   }
 
-  csv() {
-    const { items, columns, separator, longest } = this.review;
-    const risky = new RegExp(this.review.needsProtection, "i");
-    const field = (text = "") => `"${(risky.test(text) ? "'" : "") + text.replaceAll('"', '""')}"`;
-    const filled = (mark) => ({ ...mark, assertion_type: mark.expected?.trim() ? mark.assertion_type : "" });
-    const rows = items.map(({ id, fingerprint, checks = [] }) => {
-      const { input, actual } = casesById.get(id);
-      const shown = { input, actual: actual.slice(0, longest), checked_now: checks.join("\n") };
-      return { id, fingerprint, ...shown, ...filled(this.get(id)) };
-    });
-    rows.push(...this.added.map(([id, mark]) => ({ id, ...filled(mark) })));
-    const lines = [columns, ...rows.map((row) => columns.map((name) => field(row[name])))];
-    return "\ufeff" + lines.map((cells) => cells.join(separator) + "\n").join("");
+  get draft() {
+    return this.#typed.find(({ isDraft }) => isDraft) ?? {};
   }
 
-  download() {
-    this.load();
-    const href = URL.createObjectURL(new Blob([this.csv()], { type: "text/csv" }));
-    el("a", { href, download: this.review.file }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  /** This is no step to undo, so that Undo never takes away a typed case. */
+  setDraft(changes) {
+    const { id } = this.draft;
+    if (id) this.#entries.update(this.#key(id), changes);
+    else this.#entries.update(this.#key(Marks.#randomId("added")), { ...changes, ...this.#origin(), isDraft: true });
+  }
+
+  /** The same in every download from this browser, which tells one person's from another's. */
+  get reviewer() {
+    const key = "evalsheet-reviewer";
+    if (!this.#entries.get(key).id) this.#entries.update(key, { id: Marks.#randomId("browser") });
+    return this.#entries.get(key).id;
+  }
+
+  static #randomId(sort) {
+    return `${sort}-${crypto.getRandomValues(new Uint32Array(1))[0].toString(36)}`;
   }
 }
