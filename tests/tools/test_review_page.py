@@ -231,6 +231,8 @@ def test_a_page_that_is_made_again_keeps_each_mark_with_its_reply(suite, tab):
     remake(page, suite)
     expect(page, "#review-count").to_have_text("14 of 16 marked, 2 left")
     expect(page, "#review-outdated").to_contain_text("1 reply has changed")
+    press(page, "ArrowRight")
+    expect(page, "#review-changed").to_be_visible()
     marks = download(page, suite)
     assert [row["verdict"] for row in marks.values()] == ["", "", *["right"] * 14, ""]
     assert [*marks.values()][-1]["input"] == "Added"
@@ -314,12 +316,13 @@ def test_two_tabs_of_two_versions_share_their_marks_and_erase_none(suite, tab):
     expect(old, "#review-count").to_have_text("2 of 2 marked, 0 left")
     expect(old, "#review-expected").to_have_value("9")
     old.click("#review-undo")
-    expect(new, "#review-count").to_have_text("2 of 3 marked, 1 left")
+    press(new, "ArrowLeft", "ArrowLeft")
+    at(new, "a")
+    expect(new, "#review-note").to_have_value("")
     columns = ("verdict", "expected", "note")
     assert cells(download(old, suite)["a"], *columns) == ["wrong", "9", ""]
 
     old.click("#review-redo")
-    press(new, "ArrowLeft", "ArrowLeft")
     expect(new, "#review-note").to_have_value("ask legal")
     new.fill("#review-note", "legal agrees")
     expect(old, "#review-note").to_have_value("legal agrees")
@@ -405,14 +408,14 @@ def test_a_key_after_w_is_a_command_until_enter_opens_the_correction(suite, tab)
 
 
 def test_what_is_no_number_is_pointed_out_at_once_and_still_downloaded(suite, tab):
-    suite.sheet(unscored("a", "One."))
+    suite.sheet(unscored("a", "A long reply.\n" * 50))
     page = tab(suite)
     for prefix in ("review", "add"):
         page.select_option(f"#{prefix}-how", "number")
         page.fill(f"#{prefix}-expected", "2")
         expect(page, f"#{prefix}-problem").to_be_hidden()
         page.keyboard.type(" days")
-        expect(page, f"#{prefix}-problem").to_be_visible()
+        expect(page, f"#{prefix}-problem").to_be_in_viewport()
         page.click("#review-add")
     page.fill("#add-input", "How long?")
     typed = [cells(row, "assertion_type", "expected") for row in download(page, suite).values()]

@@ -24,10 +24,10 @@ function setUpReview() {
 
   function drawProgress() {
     const rest = left();
-    const [added, outdated] = [marks.added.length, marks.outdated.length];
+    const added = marks.added.length;
     const marked = `${number(items.length - rest.length)} of ${number(items.length)} marked, ${number(rest.length)} left`;
     const count = items.length ? marked : `${counted(added, "case", "cases")} added`;
-    const offer = items.length ? `${counted(items.length, "reply", "replies")} can be marked right or wrong` : "No reply needs a review";
+    const offer = items.length ? `${counted(items.length, "reply", "replies")} can be marked right or wrong` : "This page has no reply to mark";
     const isStarted = items.length ? rest.length < items.length : added;
     fill($("review-count"), count);
     $("review-bar").style.width = `${100 * (1 - rest.length / (items.length || 1))}%`;
@@ -36,8 +36,13 @@ function setUpReview() {
     for (const way of ["undo", "redo"]) $(`review-${way}`).disabled = !marks.can(way);
     fill($("review-add"), hasDraft() ? "Your draft" : "Add a case");
     $("review-warning").hidden = marks.areKept;
-    const changed = `${counted(outdated, "reply has", "replies have")} changed since you marked ${outdated === 1 ? "it" : "them"}.`;
-    notice("review-outdated", outdated ? `${changed} What you marked then is kept, but is not shown or downloaded.` : "");
+  }
+
+  function drawOutdated() {
+    const { outdated } = marks;
+    const changed = counted(outdated.length, "reply has changed since you marked it", "replies have changed since you marked them");
+    notice("review-outdated", outdated.length > 0 && `${changed}. What you marked then is kept, but is not shown or downloaded.`);
+    notice("review-changed", outdated.includes(items[at]?.id) && "You marked another reply to this case. This one is not marked yet.");
   }
 
   /** `prefix` is review or add. */
@@ -72,7 +77,6 @@ function setUpReview() {
     notice("review-target", checks.length > 1 && effect);
     setBox("review-note", mark.note);
     $("review-clear").disabled = !Object.keys(mark).length;
-    notice("review-changed", marks.outdated.includes(id) && "You marked another reply to this case. This one is not marked yet.");
   }
 
   function checksToChoose(checks) {
@@ -129,6 +133,7 @@ function setUpReview() {
   function refresh() {
     ({ case: drawMark, add: drawAdded, end: drawEnd })[screen]?.();
     drawProgress();
+    drawOutdated();
   }
 
   function show(name) {
@@ -162,8 +167,7 @@ function setUpReview() {
     // What was typed for a wrong reply would otherwise become the answer that a right one must give.
     const takesBack = verdict === "right" && marks.get(id).verdict === "wrong";
     change(takesBack ? { verdict, expected: "", typedFor: "", check: "" } : { verdict });
-    const next = verdict === "wrong" && el("span", { class: "keys" }, " Press Enter to type a correction, or → to go on.");
-    tell("Marked ", bdi(id), ` ${verdict}. `, kind === "judged" && judgeSaid(casesById.get(id)), next);
+    tell("Marked ", bdi(id), ` ${verdict}. `, kind === "judged" && judgeSaid(casesById.get(id)));
     if (verdict === "right") return goOn();
     // In the box, the next key would be typed and not obeyed, and a phone's keyboard would cover the reply.
     leaveBox();
@@ -229,7 +233,7 @@ function setUpReview() {
     change({ expected, typedFor }, "expected");
   }
 
-  const draft = (changes) => (marks.setDraft(changes), refresh());
+  const draft = (changes) => (marks.setDraft(changes), tell(), refresh());
   const boxes = {
     "review-how": (value) => change({ assertion_type: value }, "how"),
     "review-expected": correct,
@@ -238,7 +242,12 @@ function setUpReview() {
     "add-how": (value) => draft({ assertion_type: value }),
     "add-expected": (expected) => draft({ expected }),
   };
-  for (const [id, keep] of Object.entries(boxes)) $(id).addEventListener("input", () => keep($(id).value));
+  for (const [id, keep] of Object.entries(boxes)) {
+    $(id).addEventListener("input", ({ target }) => {
+      keep(target.value);
+      target.closest(".correction")?.querySelector("[role=alert]").scrollIntoView({ block: "nearest" });
+    });
+  }
 
   $("add-form").addEventListener("submit", (event) => {
     event.preventDefault();
