@@ -391,19 +391,21 @@ def test_undo_can_be_redone_a_mark_cleared_and_a_draft_left(suite, tab):
     assert len(apply(suite)["added"]) == 2
 
 
-def test_a_key_after_w_is_a_command_until_enter_opens_the_correction(suite, tab):
-    suite.sheet(*(unscored(name, "One.") for name in "abc"))
+def test_after_w_a_correction_can_be_typed_and_u_and_r_are_still_keys(suite, tab):
+    suite.sheet(*(unscored(name, "One.") for name in "abcdef"))
     page = tab(suite)
     press(page, "w", "u")
-    expect(page, "#review-count").to_have_text("0 of 3 marked, 3 left")
+    expect(page, "#review-count").to_have_text("0 of 6 marked, 6 left")
     press(page, "w", "r")
-    for text in ("Refunds take a week.", "Use the form."):
-        press(page, "w", "Enter")
-        page.keyboard.type(text + "\n")
+    for text in ("Refunds take a week.", "Use the form.", "no", "1 or 2", "\nrefund"):
+        page.keyboard.type(f"w{text}\n")
     assert [cells(row, "verdict", "expected") for row in download(page, suite).values()] == [
         ["right", ""],
         ["wrong", "Refunds take a week."],
         ["wrong", "Use the form."],
+        ["wrong", "no"],
+        ["wrong", "1 or 2"],
+        ["wrong", "refund"],
     ]
 
 

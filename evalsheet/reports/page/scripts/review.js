@@ -8,6 +8,7 @@ function setUpReview() {
   const ONLY_ADDING = "add"; // in the URL, when there is no case to name
   let at = 0;
   let screen; // case, add or end, once the review has been opened
+  let awaitsCorrection = false; // the last thing done was to mark a reply wrong
 
   const left = () => items.filter(({ id }) => !marks.isDone(id));
   const tell = (...content) => fill($("review-status"), content);
@@ -138,6 +139,7 @@ function setUpReview() {
 
   function show(name) {
     screen = name;
+    awaitsCorrection = false;
     for (const node of dialog.querySelectorAll("[data-screen]")) node.hidden = node.dataset.screen !== name;
     if (name === "case") drawCase();
     refresh();
@@ -171,6 +173,7 @@ function setUpReview() {
     if (verdict === "right") return goOn();
     // In the box, the next key would be typed and not obeyed, and a phone's keyboard would cover the reply.
     leaveBox();
+    awaitsCorrection = true;
     $("review-expected").scrollIntoView({ block: "nearest" });
   }
 
@@ -277,12 +280,22 @@ function setUpReview() {
     }[key];
   }
 
+  /** Straight after W, a character is the start of the correction, unless it can take that W back or explain it. */
+  function startsCorrection(key, event) {
+    const { checks } = items[at];
+    const isCapital = event.key !== event.key.toLowerCase() && !event.getModifierState("CapsLock");
+    const isCommand = (/^[ruw]$/.test(key) && !isCapital) || (checks.length > 1 && checks[key - 1]);
+    return event.target === $("review-body") && /^(\S|dead|process)$/.test(key) && !isCommand;
+  }
+
   dialog.addEventListener("keydown", (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+    if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || event.key === "Shift") return;
     // On a layout with another script, the letter is that of the key's place.
     const isOtherScript = /^[^\x00-\x7f]$/.test(event.key) && event.code.startsWith("Key");
     const key = (isOtherScript ? event.code.slice(3) : event.key).toLowerCase();
+    if (awaitsCorrection && startsCorrection(key, event)) return $("review-expected").focus();
     const act = actionOf(key, event);
+    awaitsCorrection &&= event.repeat || /^[1-9]$/.test(key);
     if (!act) return;
     event.preventDefault();
     if (!event.repeat || key.startsWith("arrow")) act();
