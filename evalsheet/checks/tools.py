@@ -1,7 +1,7 @@
 """The checks of tool calls, on `{"tool_calls": [{"name": …, "arguments": {…}}]}`."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,7 +9,7 @@ from evalsheet.checks.matching import unpaired
 from evalsheet.checks.registry import Context, Traits, Ungradable, built_in
 from evalsheet.checks.schema import argument_error
 from evalsheet.checks.structure import difference, expected_json, reply_json
-from evalsheet.core.records import Json, Verdict
+from evalsheet.core.records import Check, Json, ToolCall, Verdict
 from evalsheet.core.text import (
     clip,
     json_line,
@@ -21,6 +21,7 @@ from evalsheet.core.text import (
 )
 
 ANY, NONE = "any", "none"
+CALL_CHECKS = ("tool_call", "tool_order", "tool_calls_exactly")
 _NAME = r"[\w.:/-]+"
 _ARGUMENTS = ("arguments", "args", "input", "parameters")  # as different frameworks name them
 
@@ -159,19 +160,26 @@ def _named(kind: str, calls: list[str]) -> str:
     return f"{kind} call{'s' * (len(calls) > 1)}: {spelt}{more}" if calls else ""
 
 
+def _fits(wanted: tuple[str, Json | None], call: Json) -> bool:
+    name, arguments = wanted
+    if name not in (ANY, call["name"]):
+        return False
+    return arguments is None or not difference(arguments, _arguments(call))
+
+
+def _left_over(expected: str, calls: Sequence[Json]) -> tuple[list[int], list[int]]:
+    """The positions of the wanted calls that are missing, and of the calls that are extra."""
+    wanted = _wanted_calls(expected)
+    return unpaired(len(wanted), len(calls), lambda want, at: _fits(wanted[want], calls[at]))
+
+
 def _are_the_calls(ctx: Context) -> Verdict:
     wanted, calls = _wanted_calls(ctx.expected), _calls(ctx)
-
-    def fits(want: int, at: int) -> bool:
-        name, arguments = wanted[want]
-        if name not in (ANY, calls[at]["name"]):
-            return False
-        return arguments is None or not difference(arguments, _arguments(calls[at]))
 
     def made(call: Json) -> str:
         return _spelt(call["name"], next((call[key] for key in _ARGUMENTS if key in call), None))
 
-    missing, extra = unpaired(len(wanted), len(calls), fits)
+    missing, extra = _left_over(ctx.expected, calls)
     faults = [
         _named("extra", [made(calls[at]) for at in extra]),
         _named("missing", [_spelt(*wanted[want]) for want in missing]),
@@ -188,6 +196,28 @@ def _are_the_calls(ctx: Context) -> Verdict:
 def tool_calls_exactly(ctx: Context) -> Verdict:
     """These calls were made and no others, in any order, and they fit their schemas."""
     return _are_the_calls(ctx) and _valid(ctx, [ANY])
+
+
+def calls_at_fault(check: Check, made: Sequence[ToolCall]) -> list[int]:
+    """The positions of the calls that failed this check: forbidden, extra or wrongly made."""
+    calls: list[Json] = [{"name": call.name, "arguments": call.arguments} for call in made]
+
+    def fitting(*wanted: tuple[str, Json | None]) -> list[int]:
+        return [at for at, call in enumerate(calls) if any(_fits(one, call) for one in wanted)]
+
+    with suppress(Ungradable, ValueError):  # a suite's own check may have taken the name
+        match check.kind:
+            case "not_tool_call":
+                return fitting(wanted_call(check.expected))
+            case "not_tool_calls_exactly":
+                return fitting(*_wanted_calls(check.expected))
+            case "not_tool_order":
+                return fitting(*((name, None) for name in _wanted_order(check.expected)))
+            case "tool_call" if not fitting(wanted := wanted_call(check.expected)):
+                return fitting((wanted[0], None))
+            case "tool_calls_exactly":
+                return _left_over(check.expected, calls)[1]
+    return []
 
 
 def unknown_tool(traits: Traits, expected: str, offered: Collection[str]) -> str:

@@ -19,22 +19,23 @@ import regex
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from evalsheet.checks.wording import wording
 from evalsheet.core.records import NOT_GRADED, Attempt, Json, Result, graded
 from evalsheet.core.text import count, visible
+from evalsheet.reports.confusion import matrices
 from evalsheet.reports.figures import chance, percent
 from evalsheet.reports.findings import FAILING, URGENT, Findings, limitations
-from evalsheet.reports.page_data import NO_CATEGORY, PageData, label_name, matrices, pictures, plot
+from evalsheet.reports.page_data import NO_CATEGORY, PageData, label_name, pictures, plot
 from evalsheet.runs.scoring import tally
 
 _FILES = PackageLoader("evalsheet.reports", "page")
 _MOST_CARDS = 6
 _EXCERPT = 600
-# Each file may use those before it.
-_STYLES = ("base", "overview", "confusion", "table", "drawer", "review", "print")
-_SCRIPTS = ("dom", "diff", "route", "exchange", "drawer", "table", "plot", "marks", "review")
-# What `text.quoted` makes, or the judge's own words. The scripts use this pattern too.
-_QUOTATION = r'((?<=")[^"]*[\u0590-\u08ff][^"]*(?=")|(?<=judged \d/5: ).+)'
+# What every page that shows cases is made of. Each file may use those before it.
+STYLES = ("base", "overview", "table", "drawer")
+SCRIPTS = ("dom", "diff", "route", "exchange", "case", "drawer", "table")
+# The judge's own words, or what `text.quoted` makes. That may hold quotation marks of its own, so
+# it ends only where our words go on. The scripts use this pattern too.
+_QUOTATION = r'((?<=judged \d/5: )[\s\S]+|(?<![^ (])"[\s\S]*?"(?=, "|[,;:.)]*(?: [a-z(]|$)))'
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,16 @@ def _excerpt(text: str, other: str | None) -> str:
     return "… " * bool(start) + shorten(text[start:], _EXCERPT)
 
 
+def _unmet(case: Json) -> list[Json]:
+    """The checks that failed or erred in any repeat, each once, from the deciding repeat on."""
+    attempts, first = case["attempts"], case.get("deciding", 0)
+    found: dict[tuple[str, str], Json] = {}
+    for check in (c for each in attempts[first:] + attempts[:first] for c in each["checks"]):
+        if check["status"] in ("fail", "error"):
+            found.setdefault((check["demand"], check["expected"]), check)
+    return [*found.values()]
+
+
 @cache
 def templates() -> Environment:
     """The templates of `page/`, with their filters."""
@@ -88,7 +99,7 @@ def templates() -> Environment:
         "counted": count,
         "shorten": shorten,
         "excerpt": _excerpt,
-        "wording": wording,
+        "unmet": _unmet,
         "label_name": label_name,
         "around_quotations": re.compile(_QUOTATION).split,
         "points": lambda of: f"{of['points']:,g} of {of['possible']:,g} points",
@@ -97,12 +108,7 @@ def templates() -> Environment:
     return pages
 
 
-def render(
-    template: str,
-    styles: Sequence[str] = _STYLES,
-    scripts: Sequence[str] = _SCRIPTS,
-    **values: object,
-) -> str:
+def render(template: str, styles: Sequence[str], scripts: Sequence[str], **values: object) -> str:
     """Fills in a template, as one page that holds its own styles and scripts."""
     pages = templates()
     style = "\n".join(_FILES.get_source(pages, f"styles/{name}.css")[0] for name in styles)
@@ -114,7 +120,9 @@ def render(
     )
 
 
-def _embedded(data: Json) -> Markup:
+def embedded(data: Json) -> Markup:
+    """The data for a page's scripts, as JSON that is safe inside its script element."""
+    data = data | {"quotation": _QUOTATION}
     text = json.dumps(data, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
     # JSON reads a backslash-escaped half of a surrogate pair, which UTF-8 cannot hold.
     return Markup(text.encode(errors="backslashreplace").decode())
@@ -150,10 +158,13 @@ def html_report(
     points = [point for point in scores if point["score"] is not None]
     data = PageData(findings, attempts)
     worst_first = (attempt for case in data.cases for attempt in attempts.get(case["id"], ()))
-    shared: Json = {"quotation": _QUOTATION, "pictures": pictures(origin.folder, worst_first)}
-    shared["review"] = review
+    confusion = matrices(findings.run)
+    cells = [cell for matrix in confusion for row in matrix.rows for cell in row.cells if cell.ids]
+    shared = {"pictures": pictures(origin.folder, worst_first), "cells": cells, "review": review}
     return render(
         "report.jinja",
+        (*STYLES, "confusion", "review", "print"),
+        (*SCRIPTS, "plot", "marks", "review"),
         origin=origin,
         verdict=findings.verdict,
         findings=findings,
@@ -163,17 +174,18 @@ def html_report(
         cases=data.cases,
         urgent=[n for n, case in enumerate(data.cases) if case["label"] in URGENT],
         given_up=[n for n, case in enumerate(data.cases) if case["label"] == "accepted break"],
+        review=review,
         to_review=len(review["items"]),
         most_cards=_MOST_CARDS,
         failing={label: found for label, found in findings.groups.items() if label in FAILING},
-        matrices=matrices(findings.run.summary.get("labels", {})),
+        matrices=confusion,
         categories=_categories(findings),
         plot=plot(points) if points else None,
         limitations=list(limitations(findings)),
-        data=_embedded(data.as_json() | shared),
+        data=embedded(data.as_json() | shared),
     )
 
 
 def html_without_results(origin: Origin, problem: str) -> str:
     """A page that says only NO VERDICT, and why."""
-    return render("frame.jinja", origin=origin, verdict="NO VERDICT", problem=problem)
+    return render("frame.jinja", STYLES, (), origin=origin, verdict="NO VERDICT", problem=problem)

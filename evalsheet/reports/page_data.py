@@ -1,23 +1,23 @@
-"""The cases, pictures, confusion matrices and plot, as the page reads them."""
+"""The cases, pictures and plot, as the page reads them."""
 
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from os.path import commonprefix
 from pathlib import Path
-from typing import NamedTuple
 
-from evalsheet.checks.wording import demand, described
-from evalsheet.core.records import Attempt, Json, LabelFigures, Message, Outcome, Reply, Result
+from evalsheet.checks.wording import described, wording
+from evalsheet.core.records import Attempt, Json, Message, Outcome, Reply, Result
 from evalsheet.core.snapshots import Entry, Test
 from evalsheet.core.text import dollars
 from evalsheet.errors import InputError
 from evalsheet.gate.pairing import classify
+from evalsheet.reports.faults import Faults, whole_reason
 from evalsheet.reports.figures import tool_call
 from evalsheet.reports.findings import LABELS, Findings
 from evalsheet.sheet.request_columns import read_attachment, with_content
+from evalsheet.store.rebuilt import MISSING, Rebuilt
 
-_MOST_DRAWN = 15
 _MOST_BYTES = 12_000_000  # base64 adds a third, and mail servers refuse about 20 MB
 NO_CATEGORY = "(no category)"
 _NAMES = {"new and failing": "Gap"}
@@ -36,42 +36,6 @@ _MEANINGS = {
     "removed": "The baseline tests it, and this run does not.",
     "renamed": "It is the same test under another id, and keeps its history.",
 }
-
-
-class Row(NamedTuple):
-    """One expected label, and how many of its replies fell in each column."""
-
-    label: str
-    figures: LabelFigures
-    cells: list[int]
-
-
-class Matrix(NamedTuple):
-    """The confusion matrix of one field, laid out for `page/confusion.jinja`."""
-
-    field: str
-    columns: list[str]  # the last is for replies that are none of the others
-    rows: list[Row]
-    left_out: int
-
-
-def _matrix(field: str, labels: Mapping[str, LabelFigures]) -> Matrix:
-    """Of many labels, those with the most wrong replies are drawn."""
-
-    def misses(name: str) -> int:
-        return labels[name]["n"] - labels[name]["confusion"].get(name, 0)
-
-    worst = set(sorted(labels, key=misses, reverse=True)[:_MOST_DRAWN])
-    drawn, rows = [name for name in labels if name in worst], []
-    for name in drawn:
-        cells = [labels[name]["confusion"].get(column, 0) for column in drawn]
-        rows.append(Row(name, labels[name], [*cells, labels[name]["n"] - sum(cells)]))
-    return Matrix(field, [*drawn, "(other)"], rows, len(labels) - len(drawn))
-
-
-def matrices(labels: Mapping[str, Mapping[str, LabelFigures]]) -> list[Matrix]:
-    """A confusion matrix for each field that has labels."""
-    return [_matrix(field, of_field) for field, of_field in labels.items()]
 
 
 def pictures(folder: Path, attempts: Iterable[Attempt]) -> dict[str, str]:
@@ -132,10 +96,9 @@ def _call(reply: Reply) -> str:
     return " · ".join(facts)
 
 
-def _check(outcome: Outcome) -> Json:
-    check = outcome.check
-    stated = {"kind": check.kind, "field": check.field, "expected": check.expected}
-    return _present(stated | {"status": outcome.status, "reason": outcome.reason or None})
+def _is_same(one: str, other: str) -> bool:
+    """White space around a reply is no difference: no check sees it, and nor does a reader."""
+    return one.strip() == other.strip()
 
 
 def _turn(turn: Message) -> Json:
@@ -147,29 +110,23 @@ def _turn(turn: Message) -> Json:
 
 
 def _exchange(attempt: Attempt) -> list[Json] | None:
-    """Every turn, if there is more to it than one prompt and its reply."""
-    if attempt.request.is_plain and not (attempt.reply and attempt.reply.all_steps):
+    """Every turn, if there is more to it than one prompt and a reply in words."""
+    reply = attempt.reply
+    if attempt.request.is_plain and not (reply and (reply.all_steps or reply.tool_calls)):
         return None
     return [_turn(turn) for turn in attempt.transcript[bool(attempt.request.system) :]]
 
 
-def _attempt(attempt: Attempt, result: Result) -> Json:
-    reply = attempt.reply
-    raw = reply and (reply.raw or reply.actual)
-    judge = [
-        {"score": j.score, "reason": j.reason}
-        | {"calls": [[r.raw or r.actual, _call(r)] for r in j.replies]}
-        for j in attempt.judgings
-    ]
-    return _present(
-        {
-            "raw": None if raw == result.actual else raw,
-            "exchange": _exchange(attempt),
-            "call": reply and _call(reply),
-            "checks": [_check(outcome) for outcome in attempt.outcomes],
-            "judge": judge or None,
-        }
-    )
+def _deciding(attempts: Sequence[Attempt], result: Result) -> int:
+    """The position of the repeat whose reply the results hold."""
+    seen = [(a.status, a.reply.actual if a.reply else "") for a in attempts]
+    return seen.index(held) if (held := (result.status, result.actual)) in seen else 0
+
+
+def _before(old: Entry, result: Result) -> Json:
+    """The baseline's status, and its answer if that was another."""
+    answer = None if _is_same(old.answer, result.actual) else old.answer
+    return _present({"status": old.status, "answer": answer})
 
 
 def _described(test: Test) -> dict[str, str]:
@@ -212,8 +169,42 @@ class PageData:
             part: commonprefix([getattr(request, part) for request in self._sent.values()])
             for part in ("system", "prompt")
         }
+        self._faults = Faults(attempt for each in attempts.values() for attempt in each)
+        self._answer = findings.run.summary["settings"].get("answer", "")
         self.cases = [self._case(result) for each in findings.groups.values() for result in each]
         self.cases += self._removed()
+
+    def _check(self, outcome: Outcome, reply: Reply | None) -> Json:
+        check, reason = outcome.check, whole_reason(outcome, reply, self._answer)
+        stated = {"demand": wording(check.kind, check.field), "expected": check.expected}
+        return _present(stated | {"status": outcome.status, "reason": reason or None})
+
+    def _attempt(self, attempt: Attempt, result: Result) -> Json:
+        reply, exchange = attempt.reply, _exchange(attempt)
+        raw = (reply.raw or reply.actual) if reply else None
+        shown = reply.actual if reply and exchange else result.actual
+        judge = [
+            {"score": j.score, "reason": j.reason}
+            | {"calls": [[r.raw or r.actual, _call(r)] for r in j.replies]}
+            for j in attempt.judgings
+        ]
+        is_rebuilt = isinstance(attempt, Rebuilt)
+        return _present(
+            {
+                "status": attempt.status,
+                "raw": None if raw is None or _is_same(raw, shown) else raw,
+                "exchange": exchange,
+                "faults": (exchange and self._faults.of(attempt)) or None,
+                "rebuilt": is_rebuilt or None,
+                "call": _call(reply) if reply and not is_rebuilt else None,
+                "checks": [self._check(outcome, reply) for outcome in attempt.outcomes],
+                "judge": judge or None,
+            }
+        )
+
+    def _reason(self, result: Result, attempts: Sequence[Attempt]) -> str:
+        gave = ((o, a.reply) for a in attempts for o in a.outcomes if o.reason == result.reason)
+        return next((whole_reason(*each, self._answer) for each in gave), result.reason)
 
     def _case(self, result: Result) -> Json:
         findings, name = self._findings, result.id
@@ -224,7 +215,8 @@ class PageData:
             was = _earlier_test(old, new if change == "edited" else None, with_answer=not before)
         also = [other for other, ids in self._listed.items() if name in ids and other != label]
         repeated = result.runs > 1 and result.status != "unscored"
-        texts = ("id", "status", "category", "input", "actual", "reason")
+        attempts = self._attempts[name]
+        texts = ("id", "status", "category", "input", "actual")
         return _present(
             {
                 **{text: getattr(result, text) for text in texts},
@@ -232,6 +224,7 @@ class PageData:
                     part: sent and getattr(sent, part)[len(start) :]
                     for part, start in self._starts.items()
                 },
+                "reason": self._reason(result, attempts),
                 "label": label,
                 "also": also or None,
                 "points": None if result.points == 1 else result.points,
@@ -239,11 +232,12 @@ class PageData:
                 "runs": [result.passes, result.runs] if repeated else None,
                 "again": findings.asked_again(name) or None,
                 "lost": findings.lost(name) or None,
-                "before": before and {"status": before.status, "answer": before.answer},
+                "before": before and _before(before, result),
                 "was": was,
                 "accepted": self._accepted.get(name),
                 "renamedFrom": self._renamed.get(name) if name in self._listed["renamed"] else None,
-                "attempts": [_attempt(attempt, result) for attempt in self._attempts[name]],
+                "attempts": [self._attempt(attempt, result) for attempt in attempts],
+                "deciding": _deciding(attempts, result) or None,
             }
         )
 
@@ -265,8 +259,6 @@ class PageData:
 
     def as_json(self) -> Json:
         """The data that the page's scripts read."""
-        attempts = (attempt for case in self.cases for attempt in case["attempts"])
-        kinds = {check["kind"] for attempt in attempts for check in attempt["checks"]}
         return {
             "starts": self._starts,
             "replayed": self._findings.run.summary["replayed"],
@@ -275,6 +267,6 @@ class PageData:
                 label: [label_name(label), _MEANINGS.get(label, "")]
                 for label in (*LABELS, "removed", "renamed")
             },
-            "wording": {kind: demand(kind) for kind in sorted(kinds)},
+            "missing": MISSING,
             "cases": self.cases,
         }

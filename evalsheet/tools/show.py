@@ -6,18 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from evalsheet.core.files import shown
-from evalsheet.core.records import (
-    Attempt,
-    Check,
-    Job,
-    Json,
-    Message,
-    Outcome,
-    Reply,
-    Request,
-    Result,
-    Run,
-)
+from evalsheet.core.records import Attempt, Job, Json, Message, Reply, Request, Result, Run
 from evalsheet.core.snapshots import Entry
 from evalsheet.core.text import dollars, nfc, quoted, suggest
 from evalsheet.errors import InputError
@@ -27,7 +16,8 @@ from evalsheet.runs.requests import Exchanges, Requests
 from evalsheet.settings import merge, read_keys
 from evalsheet.store.baseline import read_baseline
 from evalsheet.store.exchanges import stored_reply
-from evalsheet.store.journal import PARTIAL, Journal, attempt_json, case_of
+from evalsheet.store.journal import PARTIAL, Journal, attempt_json
+from evalsheet.store.rebuilt import MISSING, Rebuilt, rebuilt
 from evalsheet.store.results import read_run
 
 _UNKNOWN = Request("(not known: run the suite again to see it)")
@@ -72,6 +62,8 @@ class ShownCase:
         yield f"{result.id}: {result.status}{runs}   (from {self.source})"
         if not attempts:
             yield f"Skipped: {result.reason}"
+        elif isinstance(attempts[0], Rebuilt):
+            yield MISSING
         for number, attempt in enumerate(attempts, 1):
             run = f", run {number}" if len(attempts) > 1 else ""
             if number > 1 and _facts(attempt) == _facts(attempts[number - 2]):
@@ -104,14 +96,6 @@ def find_case(folder: Path, flags: Mapping[str, object], name: str) -> ShownCase
     raise InputError(f"The last run has no case {quoted(name)}.{suggest(name, results)}")
 
 
-def _rebuilt(result: Result, request: Request) -> Attempt:
-    outcomes = [
-        Outcome(Check(result.assertion_type, result.expected), result.status, result.reason)
-    ]
-    reply = stored_reply(result.actual, "complete")
-    return Attempt(Job(case_of(result, outcomes, {}), 0), request, reply, outcomes)
-
-
 def attempts_by_case(
     folder: Path, keys: Json, out: str, run: Run, ids: Collection[str]
 ) -> dict[str, list[Attempt]]:
@@ -132,7 +116,8 @@ def attempts_by_case(
         sent = {c.id: exchange.request(Job(c, 0)) for c in inputs.cases if c.id in found}
     for result in run.results:
         if result.id in found and result.status != "skip":
-            found[result.id] = [_rebuilt(result, sent.get(result.id, _UNKNOWN))]
+            stored = run.outcomes.get(result.id, ())
+            found[result.id] = [rebuilt(result, stored, sent.get(result.id, _UNKNOWN))]
     return found
 
 

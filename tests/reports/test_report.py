@@ -117,7 +117,7 @@ def test_the_drawer_here_and_in_a_fresh_clone(suite, server, visit, tmp_path):
     assert "has no calibration" in page.inner_text("#limitations")
     page.click("#rows tr")
     sent = "Answer kindly: [[<think>hm</think>hello]]"
-    assert page.inner_text("#prompt") == sent
+    assert page.inner_text("#details .prompt") == sent
     details = page.inner_text("#details")
     assert all(words in details for words in ("Be brief.", "5 of 5", "fine", "Reply in full"))
     assert re.search(
@@ -133,7 +133,9 @@ def test_the_drawer_here_and_in_a_fresh_clone(suite, server, visit, tmp_path):
     assert page.inner_text("#verdict") == "GO"
     assert "not made in this checkout" in page.inner_text("#limitations")
     page.click("#rows tr")
-    assert page.inner_text("#prompt") == sent and "Not recorded" in page.inner_text("#details")
+    assert page.inner_text("#details .prompt") == sent and "Not recorded" in page.inner_text(
+        "#details"
+    )
     assert "--committed" in clone("report", env={"CI": "true"}, code=2).err
 
 

@@ -1,9 +1,11 @@
 """`evalsheet matrix`."""
 
+import json
+import re
 import threading
 
 import pytest
-from loopback import Server, error, marked
+from loopback import Raw, Server, error, marked
 
 PRICES = """
 prices."chat:cheap" = {input = 1, output = 1}
@@ -31,6 +33,26 @@ def matrix(suite, server):
         return suite("matrix", *named, "--base-url", server.url, *flags, **options)
 
     return run
+
+
+@pytest.fixture
+def look(suite, browser):
+    """Opens a matrix page. Any request or error in it fails the test."""
+    trouble, pages = [], []
+
+    def open_page(path, fragment="", **options):
+        url = (suite / path).as_uri()
+        pages.append(page := browser.new_page(**options))
+        page.on("request", lambda made: made.url.startswith(url) or trouble.append(made.url))
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("pageerror", lambda failure: trouble.append(failure))
+        page.goto(url + fragment)
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
+    assert not trouble
 
 
 def test_the_ranking_is_the_same_from_the_cache(matrix, suite, server):
@@ -156,20 +178,90 @@ def test_an_outage_of_one_model_is_not_a_low_score(matrix, server):
     assert "chat:cheap scores higher beyond chance than chat:bad." in out
 
 
-def test_the_page_is_offline_and_has_the_disagreements_first(matrix, suite, server, browser):
+def test_the_page_is_offline_and_has_the_disagreements_first(matrix, suite, look):
     markup = "<img src=x onerror=alert(1)>"
     suite.sheet(f"agreed,[[30]]{markup},30,exact_match", "split,[[0]],0,exact_match")
-    path = suite / matrix("--json").json["page"]
-    page, trouble = browser.new_page(), []
-    page.on("request", lambda made: made.url == path.as_uri() or trouble.append(made.url))
-    page.on("console", lambda message: trouble.append(message.text))
-    page.goto(path.as_uri())
-    assert page.locator(".case .id").all_text_contents() == ["split", "agreed"]
-    assert page.locator(".case .tag").all_text_contents()[:3] == ["1 pass", "2 fail", "3 fail"]
-    assert markup in page.locator(".case summary").last.text_content() and not trouble
+    page = look(matrix("--json").json["page"])
+    assert page.locator("#rows .id").all_text_contents() == ["split", "agreed"]
+    assert page.locator("#rows .marks .tag").all_text_contents()[:3] == [
+        "1 pass",
+        "2 fail",
+        "3 fail",
+    ]
+    assert markup in page.locator("#rows tr").last.text_content()
     dots = [page.locator(".dot", has_text=name).bounding_box() for name in ("cheap", "bad", "dear")]
     assert dots[0]["x"] < dots[1]["x"] < dots[2]["x"] and dots[2]["y"] < dots[0]["y"]
-    page.close()
+    page.click("#rows tr:last-child")
+    assert markup in page.text_content("#details") and page.locator("img").count() == 0
+
+
+def test_a_link_opens_a_case_whole_in_every_run(matrix, suite, server, look):
+    tool = {"name": "cancel", "description": "Cancels.", "parameters": {"type": "object"}}
+    suite.write("tools.json", json.dumps([tool]))
+    suite.sheet(
+        "first,Hello,Hi,contains,,",
+        ["second", "Do not cancel", "cancel", "not_tool_call", "first", '{"cancel": "gone"}'],
+        header="id,input,expected,assertion_type,eval_after,eval_tool_results",
+    )
+    long = "Hi " + "word " * 4000 + "end"
+    call = {"id": "c", "type": "function", "function": {"name": "cancel", "arguments": "{}"}}
+    calling = Raw({"choices": [{"finish_reason": "tool_calls", "message": {"tool_calls": [call]}}]})
+    server.answer = lambda seen: calling if (seen.model, seen.prompt[:2]) == ("bad", "Do") else long
+    path = matrix("--tools", "tools.json", "--json").json["page"]
+    page = look(path, "#case=second", viewport={"width": 390, "height": 844})
+    runs = page.locator(".runs > article")
+    assert runs.locator("h2 bdi").all_text_contents() == ["chat:cheap", "chat:dear", "chat:bad"]
+    assert runs.locator(".check bdi").all_text_contents() == ["cancel"] * 3
+    assert runs.locator(".exchange > :last-child .text").all_text_contents() == [long] * 3
+    assert page.locator(".fault").all_text_contents() == ["Calls cancel {}"]
+    assert runs.last.locator(".why").text_content() == "it called cancel {}"
+    assert page.evaluate("[document.documentElement.scrollWidth, drawer.scrollWidth]") == [390, 390]
+    page.click("#close")
+    page.click("#rows >> text=first")
+    assert page.url.endswith("#case=first")
+
+
+def test_each_run_shows_its_own_prompt_and_many_cases_come_a_page_at_a_time(matrix, suite, look):
+    suite.sheet(*(f"c{i},[[{i}]],{i},exact_match" for i in range(60)))
+    prompts = ("--prompt", "prompts/v1.txt", "--prompt", "prompts/v2.txt")
+    page = look(matrix(*prompts, "--json", models=["dear"]).json["page"])
+    assert page.inner_text("#showing") == "Showing 50 of 60"
+    page.fill("#search", "c59")
+    page.click("#rows tr")
+    assert page.locator(".prompt").all_text_contents() == ["[[59]]", "Please: [[59]]"]
+
+
+def test_the_page_without_scripts_gives_the_terminals_choice(matrix, look):
+    out = matrix().out
+    page = look(".evalsheet/matrix/matrix.html", java_script_enabled=False)
+    headline, *reasons = page.locator("#choice :is(h1, li)").all_text_contents()
+    assert headline == "Take chat:cheap" and f"{headline}. {' '.join(reasons)}" in out.splitlines()
+    assert "It costs $0.11 for 1,000 cases against $11.00, and scores 90% against 100%" in out
+    assert page.locator("#failing dd").all_text_contents()[:2] == ["(none)", "c0, c1"]
+
+
+def test_costs_have_one_precision(matrix, suite):
+    suite.edit("evalsheet.toml", "input = 1, output = 1", "input = 0.03, output = 0.03")
+    assert re.findall(r"\$\S+", matrix().out)[:3] == ["$11.0000", "$0.0033", "$1.1000"]
+
+
+@pytest.mark.parametrize(
+    ("models", "taken", "said"),
+    [
+        (["bad", "dear"], "chat:dear", "scores higher beyond chance than the rest"),
+        (["cheap", "bad"], "chat:cheap", "scores higher beyond chance than the rest"),
+        (["dear", "unpriced"], "chat:dear", "cost of chat:unpriced is unknown, and may be lower"),
+        (["cheap", "unpriced"], "chat:cheap", "It is the cheapest of known cost"),
+        (["bad", "unpriced"], "chat:unpriced", "Its cost is unknown"),
+        (["unpriced", "other"], "chat:unpriced", "on score alone"),
+        (["down", "bad"], "chat:bad", "Left out for errors: chat:down"),
+        (["down"], None, "Left out for errors: chat:down"),
+    ],
+)
+def test_the_choice_says_what_is_not_known(matrix, server, models, taken, said):
+    server.answer = lambda seen: error(400) if seen.model == "down" else answer(seen)
+    choice = matrix("--json", models=models, code=3 if "down" in models else 0).json["choice"]
+    assert choice["name"] == taken and said in " ".join(choice["reasons"])
 
 
 def test_a_failed_critical_case_or_fewer_points_on_more_cases_is_said(matrix, suite, server):
@@ -182,5 +274,7 @@ def test_a_failed_critical_case_or_fewer_points_on_more_cases_is_said(matrix, su
         (["c"], False),
         ([], True),
     ]
+    assert found["choice"]["name"] == "chat:dear"
+    assert "Left out for a failed critical case: chat:cheap." in found["choice"]["reasons"]
     assert "gate would block chat:cheap" in found["notes"][0]
     assert "passes more cases: where they differ, 2 against 1" in found["notes"][1]

@@ -1,14 +1,18 @@
-"""The matrix as one HTML page, which needs no script."""
+"""The matrix as one HTML page. Its table of cases and its drawer are the report's."""
 
 import math
 from collections.abc import Callable, Sequence
 
-from evalsheet.core.records import Json
+from evalsheet.core.records import Json, Result
 from evalsheet.core.text import dollars
-from evalsheet.reports.html import Origin, render
-from evalsheet.tools.matrix.ranking import TITLES, UNBEATEN, Entrant, cells, conclusions
+from evalsheet.reports.findings import Findings
+from evalsheet.reports.html import SCRIPTS, STYLES, Origin, embedded, render
+from evalsheet.reports.page_data import PageData, label_name, pictures
+from evalsheet.tools.matrix.ranking import TITLES, UNBEATEN, Entrant, choose, conclusions, table
 
 _FREE_X, _LOW_X, _HIGH_X = 4, 14, 96  # percent of the plot's width
+_LABELS = ("they disagree", "none passes", "all pass", "not graded in all")
+_SHARED = ("id", "input", "category")  # these are the same in every run, and are held once
 
 
 def _cost_axis(costs: Sequence[float]) -> tuple[Callable[[float], float], list[float]]:
@@ -54,36 +58,57 @@ def _plot(entrants: Sequence[Entrant]) -> Json | None:
     }
 
 
-def _cases(entrants: Sequence[Entrant]) -> dict[str, list[Json]]:
-    """The cases by heading, with the disagreements first, and among them the most evenly split."""
-    groups: dict[str, list[Json]] = {
-        "They disagree": [],
-        "None passes": [],
-        "All pass": [],
-        "Not graded in all": [],
+def _case(by_run: Sequence[Json]) -> Json:
+    """One case of the page, from that case in each run."""
+    passes, fails = (sum(its["status"] == status for its in by_run) for status in ("pass", "fail"))
+    disagree, failed, passed, other = _LABELS
+    agreed = other if passes + fails < len(by_run) else passed if passes else failed
+    return {name: by_run[0][name] for name in _SHARED} | {
+        "label": disagree if passes and fails else agreed,
+        "split": min(passes, fails),
+        "byRun": [{name: its[name] for name in its if name not in _SHARED} for its in by_run],
     }
-    disagree, failed, passed, other = groups.values()
-    for results in zip(*(each.run.results for each in entrants), strict=True):
-        passes, fails = (sum(r.status == status for r in results) for status in ("pass", "fail"))
-        group = other if passes + fails < len(results) else passed if passes else failed
-        case = {"first": results[0], "results": results, "split": min(passes, fails)}
-        (disagree if passes and fails else group).append(case)
-    disagree.sort(key=lambda case: -case["split"])
-    return {title: cases for title, cases in groups.items() if cases}
+
+
+def _data(origin: Origin, entrants: Sequence[Entrant]) -> Json:
+    """The cases with the disagreements first, and among them the most evenly split."""
+    pages = [PageData(Findings(each.run), each.attempts).as_json() for each in entrants]
+    by_id = [{case["id"]: case for case in page["cases"]} for page in pages]
+    cases = [_case([run[result.id] for run in by_id]) for result in entrants[0].run.results]
+    cases.sort(key=lambda case: (_LABELS.index(case["label"]), -case["split"]))
+    attempts = (a for case in cases for each in entrants for a in each.attempts[case["id"]])
+    return pages[0] | {
+        "runs": [
+            {"name": each.name, "starts": page["starts"], "replayed": page["replayed"]}
+            for each, page in zip(entrants, pages, strict=True)
+        ],
+        "labels": {label: [label_name(label), ""] for label in _LABELS} | pages[0]["labels"],
+        "pictures": pictures(origin.folder, attempts),
+        "cases": cases,
+    }
+
+
+def _missed(entrants: Sequence[Entrant]) -> list[list[Result]]:
+    """For each entrant, the cases that it fails and another passes."""
+    passed = {r.id for each in entrants for r in each.run.results if r.status == "pass"}
+    return [[r for r in e.run.results if r.status == "fail" and r.id in passed] for e in entrants]
 
 
 def matrix_page(origin: Origin, entrants: Sequence[Entrant]) -> str:
-    """The page: the ranking, a plot of score against cost, and the cases."""
+    """The page: which to take, the ranking, a plot of score against cost, and the cases."""
     return render(
         "matrix.jinja",
-        ("base", "overview", "matrix"),
-        (),
+        (*STYLES, "matrix", "print"),
+        SCRIPTS,
         origin=origin,
         verdict="Matrix",
+        choice=choose(entrants),
         titles=TITLES,
-        rows=[(each, cells(each)) for each in entrants],
+        rows=[*zip(entrants, table(entrants), strict=True)],
         unbeaten=UNBEATEN,
         conclusions=[*conclusions(entrants)],
         plot=_plot(entrants),
-        groups=_cases(entrants),
+        last_column="In each combination",
+        missed=_missed(entrants),
+        data=embedded(_data(origin, entrants)),
     )

@@ -1,20 +1,20 @@
 """Ranks the runs of a matrix, and says what may be concluded from that."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from evalsheet.core.files import shown
-from evalsheet.core.records import Json, Run, graded
+from evalsheet.core.records import Attempt, Json, Run, graded
 from evalsheet.core.stats import (
     SIGNIFICANT,
     Counts,
     paired_difference,
     two_sided_sign_test,
 )
-from evalsheet.core.text import clip, count, dollars, listed
+from evalsheet.core.text import clip, count, listed
 from evalsheet.models.spend import added_up
 from evalsheet.reports.figures import chance, interval, percent, spend_line
 from evalsheet.reports.terminal import error_lines
@@ -52,6 +52,7 @@ class Entrant:
     model: str
     out: str
     run: Run
+    attempts: Mapping[str, Sequence[Attempt]]  # by case
     gap: Gap | None = None
     is_best: bool = False
     is_unbeaten: bool | None = None  # None if that cannot be told
@@ -77,6 +78,21 @@ class Entrant:
         return round(1000 * total / asked / repeats, 8)
 
 
+class Choice(NamedTuple):
+    """Which combination to take, if any, as a headline and the sentences that say why."""
+
+    entrant: Entrant | None
+    reasons: list[str]
+
+    @property
+    def headline(self) -> str:
+        """The answer, in a few words."""
+        return f"Take {self.entrant.name}" if self.entrant else "None can be recommended"
+
+    def __str__(self) -> str:
+        return " ".join([f"{self.headline}.", *self.reasons])
+
+
 @dataclass(frozen=True)
 class Ranking:
     """A finished matrix: its runs, best first, and its page."""
@@ -96,12 +112,16 @@ class Ranking:
     def lines(self) -> Iterator[str]:
         """What `matrix` prints."""
         yield from (*self.errors(), *_table_lines(self.entrants), *conclusions(self.entrants))
+        yield from ("", str(choose(self.entrants)), "")
         yield from (f"This run: {spend_line(self._spend())}.", f"Wrote {shown(self.page)}.")
 
     def as_json(self) -> Json:
         """What `matrix --json` prints."""
         runs, notes = [*map(_entrant_json, self.entrants)], [*conclusions(self.entrants)]
-        return {"runs": runs, "notes": notes, "page": shown(self.page), **self._spend()}
+        choice = choose(self.entrants)
+        chosen = {"name": choice.entrant and choice.entrant.name, "reasons": choice.reasons}
+        found = {"runs": runs, "choice": chosen, "notes": notes, "page": shown(self.page)}
+        return found | self._spend()
 
 
 def _gap(best: Run, other: Run) -> Gap:
@@ -141,8 +161,69 @@ def ranked(entrants: Sequence[Entrant]) -> list[Entrant]:
     return order
 
 
-def cells(entrant: Entrant) -> tuple[str, ...]:
-    """The entrant's row of the table, under TITLES."""
+def _cost_writer(entrants: Sequence[Entrant]) -> Callable[[float | None], str]:
+    """Writes costs with one number of decimals: enough for two digits of the lowest."""
+    lowest = min((each.cost for each in entrants if each.cost), default=1)
+    places = max(2, 1 - math.floor(math.log10(lowest)))
+    return lambda cost: "unknown" if cost is None else f"${cost:,.{places}f}"
+
+
+def _why_cheapest(taken: Entrant, best: Entrant, written: Callable[[float | None], str]) -> str:
+    if taken is best:
+        return f"It has the best score, and costs {written(taken.cost)} for 1,000 cases."
+    gap = _gap(best.run, taken.run)
+    return (
+        f"It costs {written(taken.cost)} for 1,000 cases"
+        + f" against {written(best.cost)}" * (best.cost is not None)
+        + f", and scores {percent(taken.score)} against {percent(best.score)} for {best.name}. "
+        f"On more cases, it could be up to {max(0, -gap.low):.0f} points behind."
+    )
+
+
+def _among(fit: Sequence[Entrant], written: Callable[[float | None], str]) -> Choice:
+    best = fit[0]
+    close = [best, *(each for each in fit[1:] if not _gap(best.run, each.run).is_clear)]
+    priced = [each for each in close if each.cost is not None]
+    unknown = listed([each.name for each in close if each.cost is None])
+    if len(close) == 1:
+        why = "It scores higher beyond chance than the rest." if fit[1:] else "It has no rival."
+        return Choice(best, [why, *["Its cost is unknown."] * (not priced)])
+    if not priced:
+        why = "That is on score alone, and the suite cannot tell it from every other."
+        return Choice(best, [why, f"The cost of {unknown} is unknown, so none is called cheapest."])
+    taken = min(priced, key=lambda each: each.cost or 0)
+    reasons = [
+        f"It is the cheapest{' of known cost' * bool(unknown)} that cannot be told from the best.",
+        _why_cheapest(taken, best, written),
+    ]
+    return Choice(
+        taken, reasons + [f"The cost of {unknown} is unknown, and may be lower."] * bool(unknown)
+    )
+
+
+def choose(entrants: Sequence[Entrant]) -> Choice:
+    """The cheapest of the ranked entrants that cannot be told from the best.
+
+    One with errors, or that the gate would block, is neither taken nor counted as the best.
+    """
+    left_out = {
+        "errors": [each.name for each in entrants if each.run.summary["errors"]],
+        "a failed critical case": [each.name for each in entrants if each.critical],
+    }
+    notes = [f"Left out for {why}: {listed(names)}." for why, names in left_out.items() if names]
+    if not (fit := [each for each in entrants if each.score is not None and not each.critical]):
+        return Choice(None, notes or ["There is no score to choose by."])
+    taken, reasons = _among(fit, _cost_writer(entrants))
+    return Choice(taken, reasons + notes)
+
+
+def table(entrants: Sequence[Entrant]) -> list[tuple[str, ...]]:
+    """Each entrant's row, under TITLES."""
+    written = _cost_writer(entrants)
+    return [_cells(each, written(each.cost)) for each in entrants]
+
+
+def _cells(entrant: Entrant, cost: str) -> tuple[str, ...]:
     summary, p95 = entrant.run.summary, entrant.run.spend["p95_seconds"]
     against = "best" if entrant.is_best else ""
     if gap := entrant.gap:
@@ -154,7 +235,7 @@ def cells(entrant: Entrant) -> tuple[str, ...]:
         entrant.name,
         percent(entrant.score),
         interval(*summary["interval"]) if summary["interval"] and not summary["errors"] else "",
-        "unknown" if entrant.cost is None else dollars(entrant.cost),
+        cost,
         "unknown" if p95 is None else f"{p95:.2f} s",
         against,
     )
@@ -211,7 +292,7 @@ def conclusions(entrants: Sequence[Entrant]) -> Iterator[str]:
 
 
 def _table_lines(entrants: Sequence[Entrant]) -> Iterator[str]:
-    rows = [TITLES, *((clip(name, 70), *rest) for name, *rest in map(cells, entrants))]
+    rows = [TITLES, *((clip(name, 70), *rest) for name, *rest in table(entrants))]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     marks = [" ", *("*" if each.is_unbeaten else " " for each in entrants)]
     for mark, row in zip(marks, rows, strict=True):

@@ -26,6 +26,7 @@ from evalsheet.settings import FILE, Settings, flag, merge, read_keys
 from evalsheet.store.outputs import in_results
 from evalsheet.tools.matrix.page import matrix_page
 from evalsheet.tools.matrix.ranking import Entrant, Ranking, ranked
+from evalsheet.tools.show import attempts_by_case
 from evalsheet.usercode import environment
 
 log = logging.getLogger("evalsheet")
@@ -128,7 +129,9 @@ class Matrix:
 def _entrant(combination: Combination, setup: Setup, run: Run) -> Entrant:
     inputs = setup.plan.inputs
     prompt, out = inputs.settings.prompt or DEFAULT_PROMPT, shown(inputs.folder / setup.out)
-    return Entrant(combination.name, prompt, setup.plan.endpoint.name, out, run)
+    ids = [result.id for result in run.results]
+    attempts = attempts_by_case(inputs.folder, combination.keys, setup.out, run, ids)
+    return Entrant(combination.name, prompt, setup.plan.endpoint.name, out, run, attempts)
 
 
 def _provider(spec: object) -> Provider:

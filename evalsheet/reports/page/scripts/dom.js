@@ -35,6 +35,7 @@ const pre = (...content) => el("pre", { dir: "auto" }, content);
 const prose = (...content) => el("p", { class: "text", dir: "auto" }, content);
 const quiet = (...content) => el("p", { class: "text quiet" }, content);
 const part = (title, ...content) => el("section", {}, el("h3", {}, title), content);
+const caseLink = (id) => "#" + new URLSearchParams({ case: id });
 const labelName = (label) => report.labels[label]?.[0] ?? capital(label);
 const tag = (label) => el("span", { class: "tag", "data-label": label }, labelName(label));
 

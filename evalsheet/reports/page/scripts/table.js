@@ -7,20 +7,23 @@ const folded = (text) => text.normalize("NFC").toLowerCase();
 const categoryOf = (item) => item.category || NO_CATEGORY;
 const categories = [...new Set(report.cases.map(categoryOf))].sort();
 
+// A cell of a confusion table is a filter too, whose button shows only while it is chosen.
+const cells = new Map((report.cells ?? []).map(([name, ids]) => [name, new Set(ids)]));
 const filters = new Map([
   ["all", (item) => item.status !== "removed" || Boolean(route.search)],
   ["all failing", (item) => item.status === "fail"],
   ...Object.keys(report.labels).map((label) => [label, (item) => item.label === label || item.also?.includes(label)]),
-  ["reply changed", (item) => item.before && item.status !== "error" && item.before.answer !== item.actual],
+  ["reply changed", (item) => item.status !== "error" && hasNewReply(item)],
+  ...[...cells].map(([name, ids]) => [name, (item) => ids.has(item.id)]),
 ]);
 let matching = [];
 let drawnFilter = null;
 
 function searchable(item) {
-  const checks = item.attempts[0]?.checks.map((check) => check.expected);
+  const checks = item.attempts?.[0]?.checks.map((check) => check.expected);
   const earlier = [item.before?.answer, item.was?.answer, item.was?.parts.map((each) => each.slice(1))];
   const texts = [item.id, item.category, item.input, item.actual, item.reason, item.renamedFrom, item.accepted];
-  return folded([texts, checks, earlier].flat(Infinity).join("\n"));
+  return folded([texts, checks, earlier, item.byRun?.map(searchable)].flat(Infinity).join("\n"));
 }
 
 function row(item) {
@@ -28,9 +31,11 @@ function row(item) {
     "tr",
     {},
     el("td", {}, tag(item.label)),
-    el("td", {}, el("a", { class: "id", href: "#" + new URLSearchParams({ case: item.id }) }, bdi(clip(item.id)))),
+    el("td", {}, el("a", { class: "id", href: caseLink(item.id) }, bdi(clip(item.id)))),
     el("td", { dir: "auto" }, clip(item.input)),
-    el("td", { dir: "auto" }, clip(hasReply(item) ? item.actual : item.reason)),
+    item.byRun
+      ? el("td", { class: "marks" }, item.byRun.map(runMark))
+      : el("td", { dir: "auto" }, clip(hasReply(item) ? item.actual : item.reason)),
   );
 }
 
@@ -51,7 +56,8 @@ function applyFilter(show, category, search) {
       words.every((word) => (item.text ??= searchable(item)).includes(word)),
   );
   for (const button of $("labels").children) {
-    button.textContent = `${labelName(button.value)} ${number(found.filter(filters.get(button.value)).length)}`;
+    button.hidden = cells.has(button.value) && button.value !== show;
+    if (!button.hidden) fill(button, sentence(labelName(button.value)), ` ${number(found.filter(filters.get(button.value)).length)}`);
     button.setAttribute("aria-pressed", button.value === show);
   }
   matching = found.filter(filters.get(show));
