@@ -32,7 +32,7 @@ def whole_reason(outcome: Outcome, reply: Reply | None, answer: str = "") -> str
     if forbidden and name in CALL_CHECKS:
         calls = reply.all_calls
         made = ", ".join(tool_call(calls[at]) for at in calls_at_fault(check, calls))
-        return before + (f"it called {made}" if made else "its calls were as this check forbids")
+        return before + (f"it called {made}" if made else "it made calls that this check forbids")
     if '…"' not in reason:
         return reason
     reason = reason.replace(quoted(check.expected), f'"{check.expected}"', 1)

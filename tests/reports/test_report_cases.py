@@ -80,7 +80,10 @@ def test_the_call_or_turn_that_failed_is_marked_and_its_reason_is_whole(chat, vi
     assert texts(page, ".card .why") == reasons
     assert texts(opened(page, "two"), ".fault") == ['Calls cancel {"id": 7}']
     assert texts(opened(page, "three"), "li.fault .text") == [LONG]
-    assert texts(page, ".blame") == ["✕ This call failed in two", "✕ This reply failed"]
+    assert texts(page, ".blame") == [
+        "✕ This call failed a check in two",
+        "✕ This reply failed a check",
+    ]
     assert page.text_content("#details").count(LONG) == 1
     page.click(".blame a")
     assert texts(page, "#details .why") == reasons[:1]
@@ -103,7 +106,7 @@ def test_a_checkout_without_the_calls_says_so_and_has_every_check(chat, visit):
         "FailedShould not call the tool: cancel",
         "PassedShould call the tool: find",
     ]
-    assert texts(page, "#details .why") == ["its calls were as this check forbids"]
+    assert texts(page, "#details .why") == ["it made calls that this check forbids"]
     assert "Not recorded here" in chat("show", "two").out
 
 

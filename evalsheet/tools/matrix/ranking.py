@@ -189,8 +189,8 @@ def _among(fit: Sequence[Entrant], written: Callable[[float | None], str]) -> Ch
         why = "It scores higher beyond chance than the rest." if fit[1:] else "It has no rival."
         return Choice(best, [why, *["Its cost is unknown."] * (not priced)])
     if not priced:
-        why = "That is on score alone, and the suite cannot tell it from every other."
-        return Choice(best, [why, f"The cost of {unknown} is unknown, so none is called cheapest."])
+        why = f"That is on score alone: the cost of {unknown} is unknown."
+        return Choice(best, [why, "The suite is too small to show that it is the best of them."])
     taken = min(priced, key=lambda each: each.cost or 0)
     reasons = [
         f"It is the cheapest{' of known cost' * bool(unknown)} that cannot be told from the best.",

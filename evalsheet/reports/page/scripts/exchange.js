@@ -9,7 +9,7 @@ function attachment([name, digest]) {
 
 function blame(fault, what) {
   const link = "case" in fault && el("a", { href: caseLink(fault.case) }, bdi(fault.case));
-  return el("p", { class: "blame" }, `✕ This ${what} failed`, link && [" in ", link]);
+  return el("p", { class: "blame" }, `✕ This ${what} failed a check`, link && [" in ", link]);
 }
 
 /** Without `faults`, nothing gives away how the exchange was graded. */
