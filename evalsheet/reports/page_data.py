@@ -29,7 +29,7 @@ _MEANINGS = {
     "new and failing": "It fails, and the baseline does not have this test or this rule.",
     "error": "It could not be graded, so it neither passed nor failed.",
     "flaky": "When it was asked again, the old and new versions could not be told apart.",
-    "drift": "The change is not at fault: the old version fails it too, or was asked the same.",
+    "drift": "The old version fails it too, or was asked the same: the cause may lie elsewhere.",
     "accepted break": "It did better in the baseline, and the loss was accepted with a reason.",
     "unscored": "It has no check yet, so it is in no score.",
     "edited": "The test was changed, so it is not compared with the baseline.",

@@ -62,8 +62,11 @@ def read_calibrations(folder: Path) -> list[Calibration]:
         raise InputError(f"{shown(path)} is damaged. Restore it from git, or delete it.") from None
 
 
-def save_calibration(folder: Path, figures: Json, run: Run | None) -> None:
-    """Stores a calibration, in place of that judge's earlier one of the same kind."""
+def save_calibration(folder: Path, figures: Json, run: Run | None = None) -> None:
+    """Stores a calibration, in place of that judge's earlier one of the same kind.
+
+    `run` is the one whose replies were labelled, if the figures have a pass rate.
+    """
     fields: Json = {name: figures.get(name) for name in Calibration.__struct_fields__}
     fields["own_prompt"] = own_prompt(folder, figures["kind"])
     fields["pass_rate"] = rate_in(figures, run)
