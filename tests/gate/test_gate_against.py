@@ -60,6 +60,7 @@ def test_accepted_changes_are_go_and_listed_with_their_reasons(suite):
     out = suite("regress", *AGAINST).out
     assert "ACCEPTED  a: reworded" in out and "ACCEPTED  a, b, extract: new policy" in out
     assert "no accepted reason" not in out
+    assert "GO: what changed was accepted" in out and "nothing fell" not in out
 
     suite.edit("tests.csv", "a,clearer,yes", "a,clearer,no")  # more than was accepted
     answer(suite, "c", "no")

@@ -146,9 +146,13 @@ def test_a_sample_adds_to_the_sheet_and_never_repeats_a_reply(suite, run):
     assert (suite / "labels.csv").read_bytes().startswith(first)
     assert [row["output"][0] for row in rows_of(suite, "labels.csv")].count("1") == 8
     assert calibrated(suite)["random_sample"]
+    suite.edit("labels.csv", "Is right.", "Is\N{NO-BREAK SPACE}right.")
+    suite.write("labels.csv", suite.read("labels.csv") + "old,q0,5 earlier,Is right.,pass\n")
+    assert "leaves out 1 label of other replies" in calibrated(suite)["cautions"][-1]
     assert "Added 84 rows (all that were left)" in suite("calibrate", "--sample", 500).out
     assert "every reply" in suite("calibrate", "--sample", 5).out
-    assert len({row["input"] for row in label(suite)}) == 100
+    rows = label(suite)
+    assert len(rows) == 101 and len({row["input"] for row in rows}) == 100
     found = calibrated(suite)
     assert found["pass_rate"] == {"judged": 0.9, "corrected": 0.7, "interval": [0.7, 0.7]}
     assert "People labelled them all, and passed 70%" in run(LENIENT).out

@@ -39,7 +39,7 @@ _ALLOWED = {"rubric": "1 to 5, pass or fail", "pairwise": "A, B or tie"}
 
 
 class Key(NamedTuple):
-    """What tells one labelled reply from another, whatever a spreadsheet did to its line ends."""
+    """What tells one labelled reply from another, whatever a spreadsheet did to its spaces."""
 
     kind: str
     input: str
@@ -49,7 +49,7 @@ class Key(NamedTuple):
 
 def plain(text: str) -> str:
     """A text as a `Key` holds it."""
-    return nfc(lf(text)).strip()
+    return nfc(lf(text)).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
 def key_of(question: Question) -> Key:

@@ -179,6 +179,9 @@ def _of_the_suite(
     else:
         drawn = {*keys, *(key_of(question_in(row)) for row in labels.unlabelled)}
         found["random_sample"] = judged.is_sample(drawn)
+        if others := sum(key not in judged.replies for key in keys):
+            left_out = count(others, "label")
+            cautions.append(f"The pass rate leaves out {left_out} of other replies than the run's.")
     weights = judged.weights(said)
     if weights is None or (found and found["pass_rate"]["corrected"] is None):
         cautions.append(f"{_ONE_SIDED} Label more: {more}")
