@@ -12,7 +12,7 @@ from statistics import fmean
 
 from evalsheet.core.stats import effective_size
 from evalsheet.tools.calibrate.measure import agreement
-from evalsheet.tools.calibrate.weighting import corrected, side_of, turns
+from evalsheet.tools.calibrate.weighting import Labelled, corrected, side_of, turns
 
 # By the judge's verdict: how many of those replies people pass, and how many they fail.
 JUDGES = {
@@ -45,9 +45,8 @@ def row(name: str, size: int, trials: int) -> list[str]:
     figures = []
     for _ in range(trials):
         drawn = {v: rng.sample(replies[v], shares[n]) for n, v in enumerate(replies)}
-        estimate, low, high = corrected(
-            [side_of(n, n, [(1, label == "pass") for label in drawn[v]]) for v, n in sizes.items()]
-        )
+        labels = {v: [Labelled(1, label == "pass") for label in drawn[v]] for v in drawn}
+        estimate, low, high = corrected([side_of(n, n, labels[v]) for v, n in sizes.items()])
         holds = low - 1e-9 <= truth <= high + 1e-9
         figures.append((estimate, holds, high - low, kappa(drawn, sizes), kappa(drawn)))
     *rates, weighted, unweighted = map(fmean, zip(*figures, strict=True))

@@ -130,7 +130,10 @@ class RubricJudge:
     def request(self, question: Question, repeat: int = 0) -> Request:
         """The request that puts this question to the judge."""
         prompt, against = self.prompts[question.kind], PROMPTS[question.kind]
-        parts = {"input": question.input, "output": question.output, against: question.rubric}
+        said = question.input
+        for number, file in enumerate((f for f in question.files if not f.is_text), 1):
+            said = said.replace(file.mention, f"[attachment {number}]")  # a name may be a hint
+        parts = {"input": said, "output": question.output, against: question.rubric}
         under = against if question.rubric == FILES_AS_SOURCE else "input"
         return Request(
             prompt.fill(parts, question.files, under),

@@ -86,6 +86,11 @@ class Attachment:
         """What a prompt holds in place of a text file, until it is sent."""
         return f"[the text of {self.name}, {self.digest[:8]}]"
 
+    @property
+    def mention(self) -> str:
+        """What a transcript says of it. With its digest, a label is of this version alone."""
+        return f"[attached: {self.name}, {self.digest[:8]}]"
+
 
 def file_blocks(files: Sequence[Attachment]) -> list[str]:
     """Each text file's placeholder, in tags that give its name."""

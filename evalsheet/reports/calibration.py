@@ -21,18 +21,23 @@ def _about(share: float) -> str:
     return f"{share:.1%}" if 0 < min(share, 1 - share) < 0.01 else f"{share:.0%}"
 
 
-def corrected_rate(rate: Rate) -> Iterator[str]:
+def corrected_rate(rate: Rate, judge: str = "The judge") -> Iterator[str]:
     """The judge's pass rate beside the corrected one, a sentence at a time."""
-    replies, (low, high) = count(rate.replies, "reply", "replies"), rate.interval
-    yield f"The judge passed {_about(rate.judged)} of the {replies} that it graded."
+    passed, (low, high) = _about(rate.judged), rate.interval
+    if rate.is_whole:
+        yield f"{judge} passed {passed} of the {count(rate.verdicts, 'reply', 'replies')}."
+    else:
+        yield f"{judge} gave {count(rate.verdicts, 'verdict')}, of which {passed} were passes."
     if low == high:
         yield f"People labelled them all, and passed {_about(rate.corrected)}."
-        return
-    yield (
-        f"Going by {count(rate.labels, 'label')}, people would pass about "
-        f"{_about(rate.corrected)}: between {_about(low)} and {_about(high)} (95% interval)."
-    )
-    if not rate.random_sample:
+    else:
+        yield (
+            f"Going by {count(rate.labels, 'label')}, people would pass about "
+            f"{_about(rate.corrected)}: between {_about(low)} and {_about(high)} (95% interval)."
+        )
+    if not rate.is_whole:
+        yield "That counts each judged check and no other, so it is not the suite's pass rate."
+    if not rate.random_sample and low != high:
         yield "Those labels are no random sample, so the true rate may lie outside that interval."
 
 
@@ -83,8 +88,7 @@ def calibration_note(folder: Path, judge: str, kind: str = "rubric") -> str:
         low, high = entry.kappa_interval
         kappa = f"kappa {entry.kappa:.2f}, 95% interval {low:.2f} to {high:.2f}"
     size = count(entry.n, "labelled pair" if entry.kind == "pairwise" else "label")
-    weighted = entry.false_pass_rate is not None or entry.false_fail_rate is not None
-    where = " over the suite" if weighted else ""
+    where = " over the suite" if entry.is_weighted else ""
     remarks = [
         f" at threshold {entry.threshold}" if entry.threshold else "",
         f", with no verdict on {entry.errors:,}" if entry.errors else "",

@@ -116,7 +116,7 @@ def spend_line(spend: Json) -> str:
     parts = [count(spend["calls"], "call")]
     skipped = spend.get("judge_skipped")
     if spend["judge_calls"] or skipped:
-        saved = f" ({skipped} skipped after a free check failed)" if skipped else ""
+        saved = f" ({skipped} skipped after another check failed)" if skipped else ""
         parts.append(count(spend["judge_calls"], "judge call") + saved)
     if spend.get("embedder_calls"):
         parts.append(count(spend["embedder_calls"], "embedding"))

@@ -126,7 +126,7 @@ class Requests:
 def _lines(turns: Sequence[Message]) -> Iterator[str]:
     for turn in turns:
         speaker = "Tool result" if turn.role == "tool" else turn.role.capitalize()
-        if said := " ".join([turn.text, *(f"[attached: {f.name}]" for f in turn.files)]).strip():
+        if said := " ".join([turn.text, *(file.mention for file in turn.files)]).strip():
             yield f"{speaker}: {said}"
         for call in turn.tool_calls:
             yield f"Assistant calls {call.name}: {json_line(call.arguments)}"

@@ -2,8 +2,9 @@
 
 import json
 from pathlib import Path
+from typing import Annotated
 
-from msgspec import Struct, to_builtins
+from msgspec import Meta, Struct, to_builtins
 
 from evalsheet.core.files import read_text, shown, write_text
 from evalsheet.core.records import Json, Run
@@ -21,10 +22,18 @@ class Rate(Struct):
     judged: Number
     corrected: Number
     interval: tuple[Number, Number]
-    replies: Count
+    verdicts: Count
+    is_whole: bool  # the judge gave one verdict on each reply of the run
     labels: Count
     random_sample: bool
     run: str  # see `judged_in`
+
+
+class Draw(Struct):
+    """How `calibrate --sample` drew its rows, which a later judge's verdicts no longer show."""
+
+    replies: str  # a fingerprint of all that it drew from
+    chances: dict[str, Annotated[float, Meta(gt=0, le=1)]]  # that each row had, by its fingerprint
 
 
 class Calibration(Struct, omit_defaults=True):
@@ -49,41 +58,64 @@ class Calibration(Struct, omit_defaults=True):
         if self.kappa is not None and self.kappa_interval is None:
             raise ValueError("kappa has no interval")
 
+    @property
+    def is_weighted(self) -> bool:
+        """Whether its figures are of the suite, and not of the labels alone."""
+        return self.false_pass_rate is not None or self.false_fail_rate is not None
 
-def read_calibrations(folder: Path) -> list[Calibration]:
-    """The suite's stored calibrations. Raises InputError if the file is damaged."""
+
+class _File(Struct, omit_defaults=True):
+    calibrations: list[Calibration]
+    draw: Draw | None = None
+
+
+def _read(folder: Path) -> _File:
     path = folder / FILE
     if not path.exists():
-        return []
+        return _File([])
     try:
-        stored = load(read_text(path), FORMAT, shown(path))
-        return shaped(stored.get("calibrations"), list[Calibration])
+        return shaped(load(read_text(path), FORMAT, shown(path)), _File)
     except ValueError:
         raise InputError(f"{shown(path)} is damaged. Restore it from git, or delete it.") from None
 
 
-def save_calibration(folder: Path, figures: Json, run: Run | None = None) -> None:
+def _write(folder: Path, stored: _File) -> None:
+    text = json.dumps({"format": FORMAT, **to_builtins(stored)}, indent=2, ensure_ascii=False)
+    write_text(folder / FILE, text + "\n")
+
+
+def read_calibrations(folder: Path) -> list[Calibration]:
+    """The suite's stored calibrations. Raises InputError if the file is damaged."""
+    return _read(folder).calibrations
+
+
+def read_draw(folder: Path) -> Draw:
+    """The last sample's draw, which is empty if there was none."""
+    return _read(folder).draw or Draw("", {})
+
+
+def save_draw(folder: Path, draw: Draw) -> None:
+    """Stores a draw, in place of the last."""
+    _write(folder, _File(read_calibrations(folder), draw))
+
+
+def save_calibration(folder: Path, figures: Json, rate: Rate | None = None) -> bool:
     """Stores a calibration, in place of that judge's earlier one of the same kind.
 
-    `run` is the one whose replies were labelled, if the figures have a pass rate.
+    One that says less erases nothing: an earlier rate stays, since it names its own run, and
+    figures of the labels alone do not replace those of the suite. Gives whether it was stored.
     """
     fields: Json = {name: figures.get(name) for name in Calibration.__struct_fields__}
     fields["own_prompt"] = own_prompt(folder, figures["kind"])
-    fields["pass_rate"] = rate_in(figures, run)
-    new = Calibration(**fields)
-    latest = {(e.judge, e.kind): to_builtins(e) for e in [*read_calibrations(folder), new]}
-    stored = {"format": FORMAT, "calibrations": [latest[key] for key in sorted(latest)]}
-    write_text(folder / FILE, json.dumps(stored, indent=2, ensure_ascii=False) + "\n")
-
-
-def rate_in(figures: Json, run: Run | None = None) -> Rate | None:
-    """The corrected rate among the figures of `calibrate --json`, if they have one."""
-    rate = figures.get("pass_rate")
-    if not rate or rate["corrected"] is None:
-        return None
-    counts = figures["judged_replies"], figures["labelled"], figures["random_sample"]
-    shares = rate["judged"], rate["corrected"], tuple(rate["interval"])
-    return Rate(*shares, *counts, judged_in(run) if run else "")
+    stored, new = _read(folder), Calibration(**fields)
+    latest = {(entry.judge, entry.kind): entry for entry in stored.calibrations}
+    old = latest.get((new.judge, new.kind))
+    if old and old.is_weighted and not new.is_weighted:
+        return False
+    new.pass_rate = rate or (old.pass_rate if old else None)
+    latest[new.judge, new.kind] = new
+    _write(folder, _File([latest[key] for key in sorted(latest)], stored.draw))
+    return True
 
 
 def threshold_of(run: Run) -> int:

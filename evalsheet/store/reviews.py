@@ -35,7 +35,9 @@ class Reviewed(Struct, omit_defaults=True):
     note: str = ""
     input: str = ""  # only of a case that the mark adds
     file: str = ""  # the name of the file that it came in, if that is not `reviewer`
+    marked_at: str = ""  # when the page took it, in UTC
     judged: bool = False
+    replaced: Count = 0  # the number of the check that it replaced
     labelled: bool = False  # it wrote a label
     # Fingerprints: of the case and the reply that were marked, and of the case that the mark made.
     case: str = ""
@@ -50,7 +52,7 @@ class Reviewed(Struct, omit_defaults=True):
     @property
     def identity(self) -> tuple[object, ...]:
         """What is the same whenever this mark is read again."""
-        return astuple(replace(self, file="", labelled=False, made=""))
+        return astuple(replace(self, file="", labelled=False, replaced=0, made=""))
 
 
 def read_reviews(folder: Path) -> list[Reviewed]:
@@ -77,7 +79,7 @@ def reviews_text(marks: Iterable[Reviewed]) -> str:
 def agreement_among(marks: Sequence[Reviewed]) -> Json | None:
     """How often two people's latest verdicts on a reply agree. None if no reply has two."""
     verdicts = defaultdict[tuple[str, str, str], dict[str, str]](dict)
-    for mark in marks:
+    for mark in sorted(marks, key=lambda mark: mark.marked_at):
         if mark.verdict and mark.reply:
             verdicts[mark.id, mark.case, mark.reply][mark.reviewer] = mark.verdict
     if not (shared := [said for said in verdicts.values() if len(said) > 1]):

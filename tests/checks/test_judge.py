@@ -182,7 +182,7 @@ def test_the_judge_is_skipped_after_a_free_check_fails(suite, server):
     )
     done = suite("run", *server.flags(), *JUDGE)
     assert len(judged(server)) == 1
-    assert "3 calls, 1 judge call (1 skipped after a free check failed)" in done.out
+    assert "3 calls, 1 judge call (1 skipped after another check failed)" in done.out
     shown = [
         (row["status"], row["assertion_type"], row["judge_score"])
         for row in suite.results().values()

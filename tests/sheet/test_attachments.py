@@ -180,6 +180,7 @@ def test_the_judge_sees_the_files_in_a_run_an_audit_and_a_replay(rubric, server)
     encoded = [base64.b64encode(content).decode() for content in (png(), pdf(2))]
     assert len(to_the_judge(server)) > 1
     assert all(part in sent for sent in to_the_judge(server) for part in (NOTE, *encoded))
+    assert not any("scan.jpg" in sent or "form.pdf" in sent for sent in to_the_judge(server))
     assert "PELICAN" not in rubric.read("recorded.jsonl")
     assert rubric("run", "--json").json["passed"] == 1
     assert rubric("run", *judged_by(server), "--json").json["judge_calls"] == 0

@@ -13,14 +13,14 @@ from reviewing import fill_in, rows_of
 from sklearn.metrics import cohen_kappa_score
 
 from evalsheet.tools.calibrate.measure import agreement
-from evalsheet.tools.calibrate.weighting import corrected, labels_to_halve, side_of, turns
+from evalsheet.tools.calibrate.weighting import Labelled, corrected, labels_to_halve, side_of, turns
 
 # Each reply says what the judge gives it, and whether people pass it.
 LENIENT = ["5 right"] * 68 + ["5 wrong"] * 22 + ["1 right"] * 2 + ["1 wrong"] * 8
 
 
 def side(size, right, wrong):
-    return side_of(size, size, [(1, 1.0)] * right + [(1, 0.0)] * wrong)
+    return side_of(size, size, [Labelled(1, 1)] * right + [Labelled(1, 0)] * wrong)
 
 
 def test_each_side_counts_by_its_size():
@@ -35,7 +35,7 @@ def test_what_is_labelled_is_known():
 
 
 def test_a_reply_that_was_given_often_counts_often_but_is_one_label():
-    estimate, low, high = corrected([side_of(1000, 100, [(90, 1.0), (10, 0.0)])])
+    estimate, low, high = corrected([side_of(1000, 100, [Labelled(90, 1), Labelled(10, 0)])])
     assert estimate == pytest.approx(0.9) and high - low > 0.7
 
 
@@ -148,7 +148,7 @@ def test_a_sample_adds_to_the_sheet_and_never_repeats_a_reply(suite, run):
     assert calibrated(suite)["random_sample"]
     suite.edit("labels.csv", "Is right.", "Is\N{NO-BREAK SPACE}right.")
     suite.write("labels.csv", suite.read("labels.csv") + "old,q0,5 earlier,Is right.,pass\n")
-    assert "leaves out 1 label of other replies" in calibrated(suite)["cautions"][-1]
+    assert "leaves out 1 label of earlier replies" in calibrated(suite)["cautions"][-1]
     assert "Added 84 rows (all that were left)" in suite("calibrate", "--sample", 500).out
     assert "every reply" in suite("calibrate", "--sample", 5).out
     rows = label(suite)
@@ -210,6 +210,61 @@ def test_labels_of_something_else_are_not_weighted(suite, run):
     assert found["agreement"] == 0.5 and not {"pass_rate", "false_pass_rate"} & {*found}
 
 
+def test_a_calibration_that_says_less_erases_nothing(suite, run):
+    run(LENIENT)
+    suite("calibrate", "--sample", 40)
+    label(suite)
+    calibrated(suite)
+    stored = suite.read("calibrations.json")
+    shutil.rmtree(suite / ".evalsheet/runs")
+    calibrated(suite)
+    suite.write("labels.csv", "id,input,output,rubric,human\na,x,5,r,pass\nb,y,1,r,fail\n")
+    assert "Not kept" in suite("calibrate", "labels.csv").out
+    assert suite.read("calibrations.json") == stored
+
+
+def test_labels_keep_their_weights_when_another_judge_has_run(suite, run):
+    run(["5 right"] * 50 + ["4 wrong"] * 20 + ["4 right"] * 10 + ["1 wrong"] * 16 + ["1 right"] * 4)
+    suite("calibrate", "--sample", 40)
+    rows = label(suite)
+    suite("run", "--judge-threshold", 5)
+    drawn_for = [1 if row["output"][0] == "1" else 4 for row in rows]
+    fails = [
+        (w, "right" in r["output"])
+        for w, r in zip(drawn_for, rows, strict=True)
+        if r["output"][0] != "5"
+    ]
+    right = sum(w for w, passes in fails if passes) / sum(w for w, _ in fails)
+    found = calibrated(suite)
+    assert found["pass_rate"]["corrected"] == pytest.approx(0.5 + 0.5 * right)
+    assert found["false_fail_rate"] == pytest.approx(right) and found["random_sample"]
+    assert right != pytest.approx(sum(passes for _, passes in fails) / len(fails), abs=0.02)
+    suite("calibrate", "--sample", 20)
+    label(suite)
+    assert calibrated(suite)["random_sample"]
+
+
+def test_labels_of_an_earlier_rubric_say_nothing_of_the_suite(suite, run):
+    run(LENIENT)
+    suite("calibrate", "--sample", 40)
+    label(suite)
+    suite.edit("tests.csv", "Is right.", "Is exactly right.")
+    suite("run")
+    assert "leave out 40 labels" in " ".join(
+        calibrated(suite, "--min-kappa", 0, code=1)["cautions"]
+    )
+
+
+def test_a_row_that_was_skipped_spoils_the_sample_and_a_part_is_not_called_the_whole(suite, run):
+    run(LENIENT)
+    suite.write("tests.csv", suite.read("tests.csv") + "free,q,x,contains,,x\n")
+    suite("run")
+    suite("calibrate", "--sample", 40)
+    label(suite, lambda row: row["output"] != "5 wrong")
+    assert not calibrated(suite)["random_sample"]
+    assert "it is not the suite's pass rate" in suite("run").out
+
+
 def test_a_reply_counts_each_time_that_it_was_given_and_is_asked_about_once(suite, server):
     def answer(seen):
         if seen.model == "j":
@@ -236,3 +291,7 @@ def test_a_label_of_a_reply_about_a_file_keeps_the_file(suite, server):
     shutil.rmtree(suite / "results")
     assert calibrated(suite, *flags, "--no-cache")["judge_calls"] == 1
     assert "PELICAN" in server.seen[-1].prompt
+    suite.write("note.txt", "Another word.")
+    suite("run", *flags)
+    assert "pass_rate" not in calibrated(suite)
+    assert suite("calibrate", "--sample", 1, "--json").json["n"] == 1

@@ -248,8 +248,8 @@ def test_costs_have_one_precision(matrix, suite):
 @pytest.mark.parametrize(
     ("models", "taken", "said"),
     [
-        (["bad", "dear"], "chat:dear", "scores higher beyond chance than the rest"),
-        (["cheap", "bad"], "chat:cheap", "scores higher beyond chance than the rest"),
+        (["bad", "dear"], "chat:dear", "scores higher beyond chance than chat:bad"),
+        (["cheap", "bad"], "chat:cheap", "scores higher beyond chance than chat:bad"),
         (["dear", "unpriced"], "chat:dear", "cost of chat:unpriced is unknown, and may be lower"),
         (["cheap", "unpriced"], "chat:cheap", "It is the cheapest of known cost"),
         (["bad", "unpriced"], "chat:unpriced", "Its cost is unknown"),

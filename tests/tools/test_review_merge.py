@@ -175,6 +175,38 @@ def test_of_two_checks_only_the_one_that_is_meant_changes(suite, server, mark, l
     assert [by_id(suite)["a"][column] for column in ("expected", "expected_2")] == checks
 
 
+def test_two_people_may_each_correct_a_check_of_their_own(suite):
+    suite.sheet(
+        [*checked("a", "no"), "contains", "Leeds"], header=HEADER + ",assertion_type_2,expected_2"
+    )
+    suite("run")
+    save_as(suite, "one.csv", a={"expected": "Mall", "check": "1"})
+    save_as(suite, "two.csv", a={"expected": "York", "check": "2"})
+    merged(suite, "one.csv", "two.csv")
+    assert [by_id(suite)["a"][column] for column in ("expected", "expected_2")] == ["Mall", "York"]
+
+
+def test_what_cannot_be_taken_is_said_and_stored(suite):
+    suite.sheet(unscored("a", "Old."), unscored("b", "Old."))
+    suite("run")
+    save_as(suite, "1.csv", a={"verdict": "right", "reviewer": "Support"}, first=ADDED)
+    bad = {"assertion_type": "number", "expected": "nine", "note": "ask legal"}
+    save_as(suite, "2.csv", a={"verdict": "wrong", "reviewer": "support"}, b=bad, second=ADDED)
+    merged(suite, "1.csv")
+    refused = merged(suite, "2.csv", code=1)["refused"]
+    assert "marked wrong now" in refused["a"] and "as first" in refused["second"]
+    assert "ask legal" in suite.read("reviewed.jsonl")
+    assert "the sheet itself" in merged(suite, "tests.csv", code=2)["error"]
+
+
+def test_a_download_that_someone_edited_is_not_its_reviewers_change_of_mind(judged):
+    signed = "id,verdict,reviewer,marked_at\na,{},browser-1,2026-01-01T00:00:00.000Z\n"
+    for verdict, code in (("right", 0), ("wrong", 1)):
+        judged.write("review.csv", signed.format(verdict))
+        apply(judged, code=code)
+    assert labels(judged) == {"a": "pass"}
+
+
 def test_a_free_rule_that_passed_does_not_cost_the_label(suite, server):
     rule = ["brand", "", "Acme", "not_contains", "", "", "all"]
     rows = [[*checked(n, said, "is polite", "llm_rubric"), ""] for n, said in ("aa", ("b", "Acme"))]

@@ -247,6 +247,56 @@ def test_a_page_that_is_made_again_keeps_each_mark_with_its_reply(suite, tab):
     assert len(apply(suite)["edited"]) == 15
 
 
+def test_marks_that_a_new_page_cannot_show_can_still_be_downloaded(suite, tab):
+    suite.sheet(unscored("a", "One."), unscored("b", "Two."))
+    page = tab(suite)
+    press(page, "r")
+    download(page, suite)
+    page.keyboard.type("w9")
+    suite.sheet(checked("a", "One.", "One"), checked("b", "Two.", "Two"), unscored("c", "Three."))
+    remake(page, suite)
+    expect(page, "#review-stranded").to_contain_text("1 mark from an earlier page")
+    with page.expect_download() as started:
+        page.click("#stranded-download")
+    started.value.save_as(suite / "review.csv")
+    expect(page, "#review-stranded").to_be_hidden()
+    assert "edited after" in apply(suite, code=1)["refused"]["b"]
+    assert json.loads(suite.read("reviewed.jsonl"))["expected"] == "9"
+
+
+@pytest.mark.parametrize("order", [["1.csv 2.csv"], ["2.csv 1.csv"], ["2.csv", "1.csv"]])
+def test_a_reviewers_later_download_wins_in_any_order(suite, tab, order):
+    suite.sheet(unscored("a", "One."), unscored("b", "Two."))
+    page = tab(suite)
+
+    def save(name):
+        download(page, suite)
+        (suite / "review.csv").rename(suite / name)
+
+    page.keyboard.type("w9\nr")
+    save("1.csv")
+    press(page, "ArrowLeft", "x", "ArrowLeft")
+    page.fill("#review-expected", "12")
+    save("2.csv")
+    for files in order:
+        suite("review", "--apply", *files.split())
+    assert [cells(row, "expected") for row in rows_of(suite, "tests.csv")] == [["12"], [""]]
+    page.fill("#review-expected", "9")
+    download(page, suite)
+    assert apply(suite)["edited"] == ["a"]
+
+
+def test_two_people_in_two_browsers_disagree_and_lose_nothing(suite, server, visit):
+    suite.sheet(*(checked(name, f"Hi {name}", "is polite", "llm_rubric") for name in "ab"))
+    suite("run", *judge_flags(server))
+    for keys, code in (("rr", 0), ("rw", 1)):
+        press(page := start(visit(suite)), *keys)
+        download(page, suite)
+        done = apply(suite, code=code)
+    assert (done["disagreed"], done["reviewers"]["agreement"]) == (["b"], 0.5)
+    assert [row["human"] for row in rows_of(suite, "labels.csv")] == ["pass", "pass"]
+
+
 def test_an_added_case_that_reached_the_sheet_is_not_in_a_download_twice(suite, server, tab):
     suite.sheet(unscored("a", "One."))
     suite.write("evalsheet.toml", f'model = "chat:m"\nbase_url = "{server.url}"\n')
@@ -392,12 +442,20 @@ def test_undo_can_be_redone_a_mark_cleared_and_a_draft_left(suite, tab):
 
 
 def test_after_w_a_correction_can_be_typed_and_u_and_r_are_still_keys(suite, tab):
-    suite.sheet(*(unscored(name, "One.") for name in "abcdef"))
+    suite.sheet(*(unscored(name, "One.") for name in "abcdefgh"))
     page = tab(suite)
     press(page, "w", "u")
-    expect(page, "#review-count").to_have_text("0 of 6 marked, 6 left")
+    expect(page, "#review-count").to_have_text("0 of 8 marked, 8 left")
     press(page, "w", "r")
-    for text in ("Refunds take a week.", "Use the form.", "no", "1 or 2", "\nrefund"):
+    for text in (
+        "Refunds take a week.",
+        "Use the form.",
+        "no",
+        "1 or 2",
+        "\nrun",
+        "unknown",
+        "refund",
+    ):
         page.keyboard.type(f"w{text}\n")
     assert [cells(row, "verdict", "expected") for row in download(page, suite).values()] == [
         ["right", ""],
@@ -405,6 +463,8 @@ def test_after_w_a_correction_can_be_typed_and_u_and_r_are_still_keys(suite, tab
         ["wrong", "Use the form."],
         ["wrong", "no"],
         ["wrong", "1 or 2"],
+        ["wrong", "run"],
+        ["wrong", "unknown"],
         ["wrong", "refund"],
     ]
 
@@ -493,7 +553,7 @@ def test_the_reviewer_sees_and_chooses_which_check_is_corrected(suite, tab):
     suite("review")
     exported = by_id(suite, "review.csv")["a"]["checked_now"]
     columns = ("check", "assertion_type", "expected", "note")
-    press(page, "w", "Enter", "5", "Escape")
+    press(page, "w", "1", "Backspace", "5", "Escape")
     expect(page, ".check[aria-pressed=true]").to_have_count(0)
     expect(page, "#review-target").to_contain_text("replaces check 2. Should give the number: 4")
     row = download(page, suite)["a"]
@@ -506,7 +566,7 @@ def test_the_reviewer_sees_and_chooses_which_check_is_corrected(suite, tab):
     expect(page, "#review-target").to_contain_text("cannot be corrected")
     assert cells(download(page, suite)["a"], *columns) == ["3", "", "", "Should have been: 5"]
     press(page, "3")
-    assert download(page, suite)["a"] == row
+    assert download(page, suite)["a"] | {"marked_at": ""} == row | {"marked_at": ""}
     assert apply(suite)["edited"] == ["a"]
     assert cells(by_id(suite)["a"], "expected", "expected_2") == ["yes", "5"]
 

@@ -53,8 +53,9 @@ def sample(folder: Path, flags: Mapping[str, object], size: int, path: Path | No
     ]
     if chosen:
         write_bytes(path, sheet.content())
+        calibrations.save_draw(folder, judged.draw_of(sheet.keys))
     else:
-        lines[0] = f"{shown(path)} has every reply that the judge graded already."
+        lines = [f"{shown(path)} has every reply that the judge graded already."]
     return Report({"path": shown(path), "n": len(chosen)}, lines)
 
 
@@ -88,20 +89,27 @@ def calibrate(
             found = measure(labels, asker, label_threshold, judged)
     if reviewers := agreement_among(marks):
         found["reviewers"] = reviewers
-    kept, spend, short = _keep(folder, found, asker, judged), asker.spend(), False
-    lines = [*calibration_lines(found, labels.name), judge_spend_line(spend), kept]
+    rate = judged.rate_in(found) if judged else None
+    is_its_rate = judged and judged.run.summary["judge"] == asker.name
+    kept, spend, short = (
+        _keep(folder, found, asker, rate if is_its_rate else None),
+        asker.spend(),
+        False,
+    )
+    lines = [*calibration_lines(found, rate, labels.name), judge_spend_line(spend), kept]
     if min_kappa is not None:
         short = found["kappa"] is None or found["kappa"] < min_kappa
         lines.append(f"{'FAIL: kappa does not reach' if short else 'Kappa reaches'} {min_kappa:g}.")
     return Report(found | spend, lines, fails=short and not found["errors"])
 
 
-def _keep(folder: Path, found: Json, asker: Asker, judged: Judged | None) -> str:
+def _keep(folder: Path, found: Json, asker: Asker, rate: calibrations.Rate | None) -> str:
     """Stores the figures unless a call failed, and gives a line that says which."""
     if asker.unreached:
         return "Not kept for reports, because some calls failed. Run it again to finish."
     try:
-        calibrations.save_calibration(folder, found, judged.run if judged else None)
+        if not calibrations.save_calibration(folder, found, rate):
+            return f"Not kept for reports: {calibrations.FILE} has figures of the whole suite."
     except NoVerdict as error:  # the figures are paid for, so they are still shown
         log.warning(str(error))
         return "Not kept for reports."

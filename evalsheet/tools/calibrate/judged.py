@@ -3,17 +3,17 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from evalsheet.core.records import Json, Question, Run
+from evalsheet.core.records import NOT_GRADED, Json, Question, Run
 from evalsheet.core.text import digest
-from evalsheet.store.calibrations import threshold_of
+from evalsheet.store.calibrations import Draw, Rate, judged_in, read_draw, threshold_of
 from evalsheet.store.journal import Journal
 from evalsheet.tools.calibrate.labels import Key, key_of, plain
-from evalsheet.tools.calibrate.weighting import corrected, labels_to_halve, side_of, turns
+from evalsheet.tools.calibrate.weighting import Labelled, corrected, labels_to_halve, side_of, turns
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Judged:
     """What a run's judge graded. Of a run in another checkout, only the counts are known."""
 
     def __init__(self, folder: Path, out: str, run: Run) -> None:
-        self.run = run
+        self.run, self._draw = run, read_draw(folder)
         self.threshold = threshold_of(run)
         self.replies: dict[Key, JudgedReply] = {}
         self.sizes = Counter[bool]()
@@ -51,6 +51,7 @@ class Judged:
                     self.sizes[asked.score >= self.threshold] += 1
         scores = [(r.input, r.judge_score) for r in run.results if r.judge_score is not None]
         self.inputs = {key.input for key in self.replies} | {plain(text) for text, _ in scores}
+        self._asked = {key._replace(output="") for key in self.replies}
         if not self.replies:
             self.sizes.update(score >= self.threshold for _, score in scores)
 
@@ -74,29 +75,63 @@ class Judged:
         chosen.sort(key=digest)  # or the order would give the verdict away
         return [self.replies[key] for key in chosen]
 
+    def draw_of(self, keys: Collection[Key]) -> Draw:
+        """The chance that each of a sheet's replies had of being drawn, in this draw or before.
+
+        Each draw takes the start of the same order, so the greatest of its chances is the one.
+        """
+        earlier = self._draw.chances
+        chances = {name: earlier[name] for name in map(_name, keys) if name in earlier}
+        for side in self._shuffled():
+            drawn = list(takewhile(lambda key: key in keys, side))
+            for name in map(_name, drawn):
+                chances[name] = max(chances.get(name, 0), round(len(drawn) / len(side), 9))
+        return Draw(self._fingerprint, dict(sorted(chances.items())))
+
+    @property
+    def _fingerprint(self) -> str:
+        return digest(sorted(self.replies))[:16]
+
     def is_sample(self, keys: Collection[Key]) -> bool:
-        """Whether these are what `sample` draws, and not replies that somebody chose."""
+        """Whether these are all that `sample` drew, and not replies that somebody chose."""
+        names = {_name(key) for key in keys if key in self.replies}
+        if self._draw.replies == self._fingerprint and names == self._draw.chances.keys():
+            return True
         drawn = ([key in keys for key in side] for side in self._shuffled())
         return all(side == sorted(side, reverse=True) for side in drawn)
+
+    def asks(self, key: Key) -> bool:
+        """Whether the run puts this input and rubric to the judge, whatever the reply."""
+        return key._replace(output="") in self._asked if self.replies else key.input in self.inputs
+
+    def _drawn_for(self, keys: Collection[Key]) -> dict[Key, float]:
+        """How many replies each was drawn for. One that somebody chose counts as an average one.
+
+        These are equal within a side, unless the judge has changed since the draw.
+        """
+        chances = {key: self._draw.chances.get(_name(key)) for key in keys}
+        known = {key: 1 / chance for key, chance in chances.items() if chance}
+        return dict.fromkeys(keys, fmean(known.values() or [1])) | known
 
     def weights(self, labels: Sequence[Label]) -> list[float] | None:
         """How many of the run's verdicts each label stands for. None if a side has no label.
 
-        The label of a reply that the run lacks goes by the verdict that the judge gives it now.
+        The label of an earlier reply goes by the verdict that the judge gives it now. One of a
+        question that the run does not ask stands for none.
         """
+        times: dict[Key, Mapping[bool, int]] = {}
+        for key, _, verdict in labels:
+            if self.asks(key):
+                times[key] = self.replies[key].verdicts if key in self.replies else {verdict: 1}
+        weights = defaultdict[Key, float](float)
+        for side, size in self.sizes.items():
+            drawn_for = self._drawn_for([key for key in times if times[key].get(side)])
+            if not (total := sum(times[key][side] * each for key, each in drawn_for.items())):
+                return None
+            for key, each in drawn_for.items():
+                weights[key] += size * times[key][side] * each / total
         copies = Counter(label.key for label in labels)
-        shares: list[Mapping[bool, float]] = []
-        for label in labels:
-            reply = self.replies.get(label.key)
-            verdicts = reply.verdicts if reply else {label.judge: 1}
-            shares.append({side: times / copies[label.key] for side, times in verdicts.items()})
-        totals = {side: sum(share.get(side, 0) for share in shares) for side in (False, True)}
-        if not all(totals[side] for side in self.sizes):
-            return None
-        return [
-            sum(part * self.sizes[side] / totals[side] for side, part in share.items())
-            for share in shares
-        ]
+        return [weights[label.key] / copies[label.key] for label in labels]
 
     def pass_rate(self, labels: Sequence[Label]) -> Json:
         """The figures that labels of the run's own replies give. Empty if there is none."""
@@ -107,13 +142,32 @@ class Judged:
         if not said:
             return {}
         rate: Json = {"judged": self.sizes[True] / self.sizes.total()}
-        found = {"pass_rate": rate, "judged_replies": self.sizes.total(), "labelled": len(said)}
+        found = {"pass_rate": rate, "verdicts": self.sizes.total(), "labelled": len(said)}
+        found["random_sample"] = self.is_sample(said)
         sides = []
         for verdict, size in self.sizes.items():
             times = {key: n for key, each in self.replies.items() if (n := each.verdicts[verdict])}
-            if not (known := [(times[key], fmean(said[key])) for key in said if key in times]):
+            if not (drawn_for := self._drawn_for([key for key in said if key in times])):
                 return found | {"pass_rate": rate | {"corrected": None, "interval": None}}
+            known = [Labelled(times[key], fmean(said[key]), w) for key, w in drawn_for.items()]
             sides.append(side_of(size, len(times), known))
         estimate, *interval = (round(share, 12) for share in corrected(sides))
         rate |= {"corrected": estimate, "interval": interval}
         return found | {"labels_to_halve": labels_to_halve(sides)}
+
+    def rate_in(self, figures: Json) -> Rate | None:
+        """The corrected rate among the figures of `calibrate --json`, if they have one."""
+        if not (rate := figures.get("pass_rate")) or rate["corrected"] is None:
+            return None
+        graded = [r for r in self.run.results if r.status not in NOT_GRADED]
+        is_whole = all(r.judge_score for r in graded) and self.sizes.total() == sum(
+            r.runs for r in graded
+        )
+        counts = self.sizes.total(), is_whole, figures["labelled"], figures["random_sample"]
+        return Rate(
+            rate["judged"], rate["corrected"], rate["interval"], *counts, judged_in(self.run)
+        )
+
+
+def _name(key: Key) -> str:
+    return digest(key)[:12]

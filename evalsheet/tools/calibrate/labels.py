@@ -75,7 +75,7 @@ class Labels:
     name: str
     kind: str  # rubric or pairwise
     rows: Sequence[Row]  # the labelled ones, trimmed as a run trims, with `human` spelt one way
-    unlabelled: Sequence[Row]
+    unlabelled: int
     files: Mapping[int, tuple[Attachment, ...]]  # by row, what the judge is shown with it
 
 
@@ -109,7 +109,9 @@ def read_labels(folder: Path, path: Path, encoding: str) -> Labels:
         if not cells["id"]:
             wrong["id"] = "it is blank. Give the row a name."
         elif (first := first_rows.setdefault(cells["id"], row.number)) != row.number:
-            wrong["id"] = f"{quoted(cells['id'])} is the id of row {first} too. Rename one."
+            wrong["id"] = (
+                f"{quoted(cells['id'])} is the id of row {first} too. Rename or delete one."
+            )
         if cells.get("rubric") == "":
             wrong["rubric"] = "it is blank. Say what the output must do."
         check = as_name(row.cells.get(KIND, "")) or "llm_rubric"
@@ -127,8 +129,8 @@ def read_labels(folder: Path, path: Path, encoding: str) -> Labels:
         problems.append(f"{table.name} has no labels. Fill the human column with {_ALLOWED[kind]}.")
     if problems:
         raise InputError(*problems)
-    if unlabelled := [row for row in table.rows if not row.cells["human"].strip()]:
-        log.warning(f"{table.name}: left out {count(len(unlabelled), 'row')} with no label yet.")
+    if unlabelled := len(table.rows) - len(rows):
+        log.warning(f"{table.name}: left out {count(unlabelled, 'row')} with no label yet.")
     return Labels(table.name, kind, rows, unlabelled, files)
 
 
@@ -147,7 +149,10 @@ class LabelSheet:
         self._edits: dict[tuple[int, str], str] = {}
 
     def _read(self) -> Table:
-        table = read_table(self.path, COLUMNS["rubric"])
+        try:
+            table = read_table(self.path, COLUMNS["rubric"])
+        except InputError as error:  # --encoding is no help here, since new rows may need UTF-8
+            raise InputError(re.sub(r"(?s), or name the encoding.*", ".", str(error))) from None
         if table.problems or _kind(table) != "rubric":
             raise InputError(*table.problems or [f"{table.name} holds labels of pairs. Rename it."])
         if not table.separator:

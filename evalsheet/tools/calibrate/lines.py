@@ -9,7 +9,7 @@ from evalsheet.core.text import clip, count, listed
 from evalsheet.reports.calibration import corrected_rate, reviewers_agreement
 from evalsheet.reports.figures import spend_line
 from evalsheet.reports.terminal import INDENT, MOST_IN_FULL
-from evalsheet.store.calibrations import rate_in
+from evalsheet.store.calibrations import Rate
 
 
 def _rate(share: float | None) -> str:
@@ -55,11 +55,12 @@ def _confusion(table: Json) -> Iterator[str]:
 
 def _score_lines(found: Json) -> Iterator[str]:
     classes, best = found["classes"], found["best_threshold"]
-    yield (
-        f"False passes: {found['false_passes']} of {classes['fail']} labelled as failing. "
-        f"False fails: {found['false_fails']} of {classes['pass']} labelled as passing."
-    )
-    if "false_pass_rate" in found:
+    if "false_pass_rate" not in found:
+        yield (
+            f"False passes: {found['false_passes']} of {classes['fail']} labelled as failing. "
+            f"False fails: {found['false_fails']} of {classes['pass']} labelled as passing."
+        )
+    else:
         yield (
             f"In the suite, people fail {_rate(found['false_pass_rate'])} of what the judge "
             f"passes, and pass {_rate(found['false_fail_rate'])} of what it fails."
@@ -69,8 +70,8 @@ def _score_lines(found: Json) -> Iterator[str]:
     elif best:
         there = found["thresholds"][str(best)]
         yield (
-            f"Best threshold: {best} (agreement {_rate(there['agreement'])}, kappa "
-            f"{there['kappa']:.2f} on these labels). Try --judge-threshold {best}."
+            f"Best threshold: {best}, by kappa ({there['kappa']:.2f} on these labels, with "
+            f"agreement {_rate(there['agreement'])}). Try --judge-threshold {best}."
         )
 
 
@@ -95,7 +96,7 @@ def _length(length: Json, pairs: bool) -> str:
     )
 
 
-def calibration_lines(found: Json, path: str) -> Iterator[str]:
+def calibration_lines(found: Json, rate: Rate | None, path: str) -> Iterator[str]:
     """What `calibrate` prints: the rows to read first, then the figures."""
     pairs = found["kind"] == "pairwise"
     yield from _disagreements(found["disagreements"])
@@ -107,7 +108,10 @@ def calibration_lines(found: Json, path: str) -> Iterator[str]:
     if found["kappa"] is not None:
         low, high = found["kappa_interval"]
         kappa = f"{found['kappa']:.2f} (95% interval {low:.2f} to {high:.2f})"
-    weighted = ", both weighted to the suite" * ("false_pass_rate" in found)
+    weighted = ""
+    if "false_pass_rate" in found:
+        chosen = " from labels that are no random sample" * (not found.get("random_sample", True))
+        weighted = f"   (weighted to the suite{chosen})"
     yield f"Agreement: {_rate(found['agreement'])}   Cohen's kappa: {kappa}{weighted}"
     if "reviewers" in found:
         yield reviewers_agreement(found["reviewers"])
@@ -116,8 +120,8 @@ def calibration_lines(found: Json, path: str) -> Iterator[str]:
     yield from _pair_lines(found) if pairs else _score_lines(found)
     yield _length(found["length"], pairs)
     yield from found["cautions"]
-    if rate := rate_in(found):
-        yield from ("", *corrected_rate(rate))
+    if rate:
+        yield from ("", *corrected_rate(rate, "The last run's judge"))
         if more := found["labels_to_halve"]:
             sample = hints.command("calibrate", shlex.quote(path), f"--sample {more}")
             yield f"About {count(more, 'more label')} would halve that interval: {sample}"

@@ -5,6 +5,7 @@ import shlex
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 from statistics import NormalDist, correlation
 
@@ -25,8 +26,8 @@ _OF_THE_LABELS_ALONE = (
     "of a reply that the last run's judge graded."
 )
 _ONE_SIDED = (
-    "The pass rate cannot be corrected: that takes labels of replies that the judge passed, and "
-    "of replies that it failed."
+    "The pass rate cannot be corrected: that takes labels of replies that the judge passed in "
+    "the last run, and of replies that it failed."
 )
 Score = tuple[int, str] | NoVerdict  # with the judge's reason, or why there is none
 
@@ -164,27 +165,26 @@ def _of_the_suite(
         Label(key, ours == "pass", ours != "pass" if theirs == NONE else theirs == "pass")
         for key, ours, theirs in zip(keys, human, given, strict=True)
     ]
-    found = judged.pass_rate(said)
-    if not found:
-        as_run = judged.run.summary["judge"], judged.threshold
-        is_its_judge = (asker.name, asker.calls.settings.judge_threshold) == as_run
-        if not (is_its_judge and any(key.input in judged.inputs for key in keys)):
-            return (), {}, [_OF_THE_LABELS_ALONE]
+    found, as_run = judged.pass_rate(said), (judged.run.summary["judge"], judged.threshold)
+    is_its_judge = (asker.name, asker.calls.settings.judge_threshold) == as_run
+    if not (found or (is_its_judge and any(key.input in judged.inputs for key in keys))):
+        return (), {}, [_OF_THE_LABELS_ALONE]
+    weights, cautions = judged.weights(said), []
+    if unasked := sum(not judged.asks(key) for key in keys):
+        cautions.append(
+            f"The suite's figures leave out {count(unasked, 'label')} of an input or a rubric "
+            "that the last run did not put to the judge."
+        )
     more = hints.command("calibrate", shlex.quote(labels.name), f"--sample {ENOUGH_LABELS}")
-    cautions = []
-    if not judged.replies:
+    earlier = sum(judged.asks(key) and key not in judged.replies for key in keys)
+    if weights is None or (found and found["pass_rate"]["corrected"] is None):
+        cautions.append(f"{_ONE_SIDED} Label more: {more}")
+    elif not judged.replies:
         cautions.append(f"For a corrected pass rate, first run here: {hints.command('run')}")
     elif not found:
         cautions.append(f"The replies have changed. For a corrected pass rate, label more: {more}")
-    else:
-        drawn = {*keys, *(key_of(question_in(row)) for row in labels.unlabelled)}
-        found["random_sample"] = judged.is_sample(drawn)
-        if others := sum(key not in judged.replies for key in keys):
-            left_out = count(others, "label")
-            cautions.append(f"The pass rate leaves out {left_out} of other replies than the run's.")
-    weights = judged.weights(said)
-    if weights is None or (found and found["pass_rate"]["corrected"] is None):
-        cautions.append(f"{_ONE_SIDED} Label more: {more}")
+    elif earlier:
+        cautions.append(f"The pass rate leaves out {count(earlier, 'label')} of earlier replies.")
     if weights:
         rated = list(zip(human, given, weights, strict=True))
         found["false_pass_rate"] = _mistaken("pass", rated)
@@ -227,7 +227,7 @@ def _of_scores(labels: Labels, asker: Asker, label_threshold: int, judged: Judge
         "thresholds": {str(bar): figures for bar, figures in at.items()},
         "confusion": confusion([row["human"] for row in rows], scores),
         "length": _length_and_scores(labels, scores, (label_threshold, threshold)),
-        "cautions": [*_cautions(human), *cautions],
+        "cautions": [*_cautions(list(compress(human, weights)) if weights else human), *cautions],
         "disagreements": differing,
         **of_suite,
     }
@@ -306,6 +306,6 @@ def measure(labels: Labels, asker: Asker, label_threshold: int, judged: Judged |
         "kind": labels.kind,
         "labels": Path(labels.name).name,
         "n": len(labels.rows),
-        "unlabelled": len(labels.unlabelled),
+        "unlabelled": labels.unlabelled,
         **figures,
     }

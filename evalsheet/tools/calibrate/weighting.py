@@ -9,6 +9,8 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from statistics import fmean
+from typing import NamedTuple
 
 from evalsheet.core.stats import effective_size, wilson
 
@@ -21,26 +23,39 @@ class Side:
     replies: int  # the distinct ones, which are what can be labelled
     labelled: int
     right: float  # the share that people pass, of the labelled verdicts
-    known: float  # the share of its verdicts that are labelled
+    proven: tuple[float, float]  # the least and the most that this share could be
     evidence: float  # how many labels of equal weight would tell as much
 
     def with_more(self, labels: int) -> "Side":
         """The side after more labels, if they turn out like those so far."""
         if not labels:
             return self
+        settled = labels / (self.replies - self.labelled)
+        least, most = (bound + (self.right - bound) * settled for bound in self.proven)
         return replace(
             self,
             labelled=self.labelled + labels,
-            known=self.known + (1 - self.known) * labels / (self.replies - self.labelled),
+            proven=(least, most),
             evidence=self.evidence * (1 + labels / self.labelled),
         )
 
 
-def side_of(size: int, replies: int, labels: Sequence[tuple[int, float]]) -> Side:
-    """A side from its labelled replies: how often each was given, and 1 if people pass it."""
-    weights = [times for times, _ in labels]
-    right = math.fsum(times * passes for times, passes in labels) / sum(weights)
-    return Side(size, replies, len(labels), right, sum(weights) / size, effective_size(weights))
+class Labelled(NamedTuple):
+    """One labelled reply of a side."""
+
+    times: int  # how often the judge gave it this verdict
+    right: float  # 1 if people pass it
+    weight: float = 1  # how many replies it was drawn for
+
+
+def side_of(size: int, replies: int, labels: Sequence[Labelled]) -> Side:
+    """A side of `size` verdicts on so many distinct `replies`, from those that are labelled."""
+    weights = [label.times * label.weight for label in labels]
+    right = fmean([label.right for label in labels], weights)
+    passed = math.fsum(label.times * label.right for label in labels)
+    proven = passed / size, (passed + size - sum(label.times for label in labels)) / size
+    right = min(max(right, proven[0]), proven[1])
+    return Side(size, replies, len(labels), right, proven, effective_size(weights))
 
 
 def corrected(sides: Sequence[Side]) -> tuple[float, float, float]:
@@ -54,14 +69,13 @@ def corrected(sides: Sequence[Side]) -> tuple[float, float, float]:
     for side in sides:
         weight = side.size / total
         estimate += weight * side.right
-        least += weight * side.known * side.right
-        most += weight * (1 - side.known * (1 - side.right))
+        least += weight * side.proven[0]
+        most += weight * side.proven[1]
         if side.labelled < side.replies:
             low, high = wilson(side.right, side.evidence)
             below += (weight * (side.right - low)) ** 2
             above += (weight * (high - side.right)) ** 2
-    low, high = max(least, estimate - math.sqrt(below)), min(most, estimate + math.sqrt(above))
-    return estimate, min(low, estimate), max(high, estimate)
+    return estimate, max(least, estimate - math.sqrt(below)), min(most, estimate + math.sqrt(above))
 
 
 def turns(taken: Sequence[int], left: Sequence[int]) -> Iterator[int]:

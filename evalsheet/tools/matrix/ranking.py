@@ -186,7 +186,8 @@ def _among(fit: Sequence[Entrant], written: Callable[[float | None], str]) -> Ch
     priced = [each for each in close if each.cost is not None]
     unknown = listed([each.name for each in close if each.cost is None])
     if len(close) == 1:
-        why = "It scores higher beyond chance than the rest." if fit[1:] else "It has no rival."
+        rest = listed([each.name for each in fit[1:]])
+        why = f"It scores higher beyond chance than {rest}." if rest else "It has no rival."
         return Choice(best, [why, *["Its cost is unknown."] * (not priced)])
     if not priced:
         why = f"That is on score alone: the cost of {unknown} is unknown."

@@ -175,6 +175,8 @@ class _Merge:
 
     def take(self, review: Review, *, as_seen: bool, force: bool) -> Changes:
         """Merges one file, less the marks that cannot be applied."""
+        if review.path == self.draft.path.resolve():
+            raise InputError(f"--apply: {self.draft.name} is the sheet itself. Name the review.")
         inputs, marks = self.draft.inputs, review.marks
         results = {result.id: result for result in self._run.results} if self._run else {}
         grade, label_of = _Grading(inputs, self._run), lambda asked: self._labels.verdict(asked)
@@ -231,7 +233,7 @@ def apply_reviews(
     with environment.of_suite(folder), TemporaryDirectory() as scratch:
         merged = _Merge(folder, flags, Path(scratch))
         each = [merged.take(review, as_seen=as_seen, force=force) for review in reviews]
-        if not any(changes.read for changes in each):
+        if all(not mark.applied and mark.id in c.invalid for c in each for mark in c.read):
             Problems(why for changes in each for why in changes.invalid.values()).raise_if_any()
         if not dry_run:
             merged.write()

@@ -18,9 +18,10 @@ from evalsheet.store.reviews import Reviewed
 from evalsheet.tools.calibrate.labels import FILE as LABELS
 from evalsheet.tools.calibrate.labels import Key, key_of
 from evalsheet.tools.review.marks import LONGEST_REPLY, Kind, Mark, Seen, of_case, of_reply, seen_in
-from evalsheet.tools.review.merging import Disagreement, Earlier, Refused
+from evalsheet.tools.review.merging import Disagreement, Earlier, Outdated, Refused
 
 _REFERENCE = "matches_reference"
+_BY_HAND = f"To undo what it did before, edit the sheet or {LABELS}"
 _UNNAMED = "it gives the judge no label until the column check says which of its checks it fails"
 
 
@@ -50,7 +51,7 @@ class Changes:
     added: list[dict[str, str]] = field(default_factory=list)  # the cells of each new case
     labels: dict[Key, tuple[str, Question, str]] = field(default_factory=dict)
     relabelled: dict[str, str] = field(default_factory=dict)  # by id, the label that is replaced
-    read: list[Reviewed] = field(default_factory=list)  # each valid mark, as it is to be stored
+    read: list[Reviewed] = field(default_factory=list)  # each mark, as it is to be stored
     invalid: dict[str, str] = field(default_factory=dict)  # by id, the row's place and its fault
     refused: dict[str, str] = field(default_factory=dict)  # by id, why
     disagreed: dict[str, str] = field(default_factory=dict)  # by id, who said what
@@ -99,27 +100,27 @@ class Planner:
         for mark in marks:
             if mark.note:
                 changes.notes[mark.name] = mark.note
+            changes.read.append(stored := self._as_stored(mark))
             if mark.problem:
                 changes.invalid[mark.name] = mark.problem
                 continue
-            stored = self._as_stored(mark)
             try:
                 self._merge(Earlier(mark, stored, self._applied[mark.name]))
                 stored.applied = True
+            except Outdated:
+                changes.unchanged[mark.name] = "its reviewer's later mark has been applied"
             except Disagreement as why:
                 changes.disagreed[mark.name] = str(why)
             except Refused as why:
                 changes.refused[mark.name] = str(why)
             except BadCheck as bad:
                 changes.invalid[mark.name] = f"{mark.place}, column {bad.column}: {bad}"
-                continue
-            changes.read.append(stored)
         return changes
 
     def _as_stored(self, mark: Mark) -> Reviewed:
         said = mark.verdict, mark.check, mark.assertion_type, mark.expected, mark.note
         stored = Reviewed(mark.name, mark.signature or mark.file, False, *said)
-        stored.file = mark.signature and mark.file
+        stored.file, stored.marked_at = mark.signature and mark.file, mark.marked_at
         seen, case = mark.seen, self._cases.get(mark.name)
         if case and not seen:
             seen = self._seen_in_last_run(mark, case)
@@ -131,7 +132,13 @@ class Planner:
         mark, case = earlier.mark, self._cases.get(earlier.mark.name)
         if earlier.addition:  # it is about no reply, even once the case has been run
             earlier.new.input, earlier.new.case, earlier.new.reply = mark.input, "", ""
+        if mark.is_cleared:
+            if earlier.had_an_effect:
+                self._changes.unchanged[mark.name] = f"its mark was cleared. {_BY_HAND}"
+            return
         if not self.force:
+            if earlier.is_outdated:
+                raise Outdated
             if same := earlier.repeated:
                 earlier.new.case, earlier.new.reply = same.case, same.reply
                 self._changes.done.append(mark.name)
@@ -182,6 +189,9 @@ class Planner:
             raise BadCheck("id", f"{quoted(name)} is the id of a rule. Choose another.")
         if not mark.input.strip():
             raise BadCheck("input", f"it is blank, and the sheet has no case {quoted(mark.id)}.")
+        for old in (old for old in self.earlier if old.applied and old.input):
+            if old.id in self._cases and _same(self._cases[old.id].input, mark.input):
+                raise Refused(f"an earlier review added this question, as {old.id}. Edit that row")
         check = Check(REVIEW, "")
         if expected := mark.expected or (mark.actual.strip() if mark.verdict == "right" else ""):
             check = self._check(mark, expected, check)
@@ -327,7 +337,11 @@ class Planner:
             expected = mark.expected or self._reference(case, self._reply(mark, case, seen), old)
             new = self._check(mark, expected, old)
         if new != old and author and not self.force:
-            earlier.require_own(author)
+            earlier.require_own(position + 1)
+        if author and not corrects and {author.verdict, mark.verdict} == {"right", "wrong"}:
+            raise Refused(
+                f"it is marked {mark.verdict} now, with no new expected value. {_BY_HAND}"
+            )
         if new != old and not mark.check and self._failed_only_a_rule(case, seen):
             raise Refused("only a rule failed, and this would replace a check that passed")
         # Once an earlier mark has corrected the case, its checks are not those that were seen.
@@ -338,6 +352,7 @@ class Planner:
         if new != old:
             changes.edits.append(Edit(case, self._suffix(case, position), old, new))
             changes.unchanged.pop(case.id, None)
+            earlier.new.replaced = position + 1
         elif mark.verdict and not is_label:
             changes.unchanged[case.id] = f"marked {mark.verdict}, with no new expected value"
         elif not (is_label or mark.note):

@@ -29,6 +29,8 @@ _FINGERPRINT = re.compile(r"v1-(unscored|judged|failed)-(\d{1,5})-([0-9a-f]{10})
 FILE = "review.csv"
 FILLED_IN = ("verdict", "assertion_type", "expected", "note")
 COLUMNS = ("id", "input", "actual", *FILLED_IN, "check", "reviewer", "checked_now", "fingerprint")
+MARKED_AT = "marked_at"  # a column that only the page writes
+_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]{12}Z")
 LONGEST_REPLY = 30_000  # a cell of Excel holds 32,767 characters
 _VERDICTS = {
     **dict.fromkeys(("right", "correct", "pass", "yes", "y", "ok", "good", *TRUE_WORDS), "right"),
@@ -117,7 +119,13 @@ class Mark:
     check: int  # the number of the check that it is about, or 0 if it does not say
     signature: str  # who marked it, if the file says
     file: str  # its name, which stands for the reviewer if it does not
+    marked_at: str  # blank if the file does not say
     problem: str = ""  # what is wrong with the row
+
+    @property
+    def is_cleared(self) -> bool:
+        """Whether it only says that the reviewer took their mark away."""
+        return bool(self.marked_at) and not (self.verdict or self.expected or self.note)
 
     @property
     def name(self) -> str:
@@ -129,6 +137,7 @@ class Review(NamedTuple):
     """One file of marks."""
 
     marks: Sequence[Mark]
+    path: Path
     unread: Sequence[str]  # a message for each row that could not be read
 
 
@@ -225,8 +234,9 @@ def _mark(table: Table, row: Row, signature: str, file: str) -> Mark:
         cell("category"),
         parse_seen(cell("fingerprint")),
         int(number[1]) if number else 0,
-        cell("reviewer") or signature,
+        cell("reviewer").casefold() or signature,
         file,
+        cell(MARKED_AT) if _TIME.fullmatch(cell(MARKED_AT)) else "",
     )
 
 
@@ -234,13 +244,22 @@ def read_files(paths: Sequence[Path], encoding: str) -> list[Review]:
     """The rows that were filled in or added, in each file. A wrong row carries its `problem`.
 
     A file's name stands for a reviewer who gave none, with its folder if two have that name.
+    Of a person's dated marks on one reply, only the last is kept, whatever the order of the files.
     Raises InputError if a header is wrong.
     """
     names = Counter(path.name for path in set(paths))
-    return [
+    reviews = [
         _read(path, encoding, path.name if names[path.name] == 1 else "/".join(path.parts[-2:]))
         for path in dict.fromkeys(paths)
     ]
+    dated = [mark for review in reviews for mark in review.marks if mark.marked_at]
+    dated.sort(key=lambda mark: mark.marked_at)
+    latest = {(mark.signature, mark.id, mark.seen): mark.marked_at for mark in dated}
+
+    def stands(mark: Mark) -> bool:
+        return mark.marked_at in ("", latest.get((mark.signature, mark.id, mark.seen)))
+
+    return [review._replace(marks=[*filter(stands, review.marks)]) for review in reviews]
 
 
 def _read(path: Path, encoding: str, name: str) -> Review:
@@ -256,13 +275,13 @@ def _read(path: Path, encoding: str, name: str) -> Review:
         if column not in COLUMNS and (hint := suggest(column, {*FILLED_IN} - {*table.columns}))
     ]:
         raise InputError(*misspelt)
-    names = {nfc(row.cells.get("reviewer", "").strip()) for row in table.rows} - {""}
+    names = {nfc(row.cells.get("reviewer", "").strip()).casefold() for row in table.rows} - {""}
     signature = names.pop() if len(names) == 1 else ""  # a name in one row signs them all
     marks: list[Mark] = []
     first_rows: dict[str, int] = {}
     for row in table.rows:
         mark = _mark(table, row, signature, name)
-        if not (_is_filled_in(row) or (mark.input.strip() and not mark.seen)):
+        if not (_is_filled_in(row) or mark.marked_at or (mark.input.strip() and not mark.seen)):
             continue
         problems = list(_problems(row, mark))
         if (first := first_rows.setdefault(mark.name, row.number)) != row.number:
@@ -271,5 +290,5 @@ def _read(path: Path, encoding: str, name: str) -> Review:
         told = " ".join(f"{table.place(row.number, at)}: {why}" for at, why in problems)
         marks.append(replace(mark, problem=told))
     return Review(
-        marks, [*table.problems, *map(table.misplaced, filter(_is_filled_in, table.above))]
+        marks, path, [*table.problems, *map(table.misplaced, filter(_is_filled_in, table.above))]
     )

@@ -16,6 +16,10 @@ class Disagreement(Refused):
     """The mark would replace what another mark or label says."""
 
 
+class Outdated(Exception):
+    """The mark comes from an earlier download than one that has been applied."""
+
+
 def _said(mark: Reviewed) -> tuple[object, ...]:
     return mark.verdict, mark.check, mark.assertion_type, mark.expected
 
@@ -40,30 +44,51 @@ class Earlier:
         adds = self.mark.input.strip() and not self.mark.seen
         return next((old for old in reversed(self.of_case) if adds and old.input), None)
 
+    def _revises(self, old: Reviewed) -> bool:
+        """Whether this is a later mark of the same person.
+
+        Every exported file starts as review.csv, so that name is no sign of who filled it in. A row
+        with the same time as an earlier one was edited after its download, by anyone.
+        """
+        is_later = not self.mark.marked_at or self.mark.marked_at > old.marked_at
+        return bool(self.mark.signature) and old.reviewer == self.mark.signature and is_later
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether a later mark of the same person has been applied."""
+        own = (old for old in self.of_reply if old.reviewer == self.new.reviewer)
+        return any("" < self.mark.marked_at < old.marked_at for old in own)
+
+    @property
+    def _standing(self) -> list[Reviewed]:
+        """Those of the reply, less any that its reviewer replaced before they gave this one.
+
+        Without a time, a return to an earlier mark cannot be told from an earlier file.
+        """
+        replaced = [old for old in self.of_reply if self.mark.marked_at and self._revises(old)][:-1]
+        return [old for old in self.of_reply if not any(old is each for each in replaced)]
+
     @property
     def repeated(self) -> Reviewed | None:
         """The mark that said just the same. Whatever the sheet holds now is its owner's choice."""
         of_any_reply = self.addition or (self.mark.expected and not self.mark.seen)
-        candidates = self.of_case if of_any_reply else self.of_reply
+        candidates = self.of_case if of_any_reply else self._standing
         return next((old for old in candidates if _said(old) == _said(self.new)), None)
 
     @property
     def gave_this_verdict(self) -> bool:
         """Whether this verdict on this check has been applied."""
-        return any(_said(old)[:2] == _said(self.new)[:2] for old in self.of_reply)
+        return any(_said(old)[:2] == _said(self.new)[:2] for old in self._standing)
 
     @property
     def gave_this_correction(self) -> bool:
         """Whether this correction has been applied."""
-        return any(old.expected and _said(old)[1:] == _said(self.new)[1:] for old in self.of_reply)
+        return any(old.expected and _said(old)[1:] == _said(self.new)[1:] for old in self._standing)
 
     def author_of(self, case: str) -> Reviewed | None:
         """The mark that made the case what it is, given its fingerprint now."""
         marks = self.of_case if self.addition else self.of_reply
         return next((old for old in reversed(marks) if old.made == case), None)
-
-    def _is_by_its_reviewer(self, old: Reviewed) -> bool:
-        return bool(self.mark.signature) and old.reviewer == self.mark.signature
 
     @property
     def _opposed(self) -> list[Reviewed]:
@@ -72,28 +97,32 @@ class Earlier:
     @property
     def wrote_the_label(self) -> bool:
         """Whether this reviewer is taking back a label of their own."""
-        return any(old.labelled and self._is_by_its_reviewer(old) for old in self._opposed)
+        return any(old.labelled and self._revises(old) for old in self._opposed)
+
+    @property
+    def had_an_effect(self) -> bool:
+        """Whether an earlier mark of this reviewer changed the sheet or the labels."""
+        return any((old.made or old.labelled) and self._revises(old) for old in self.of_reply)
+
+    def _disagreement(self, old: Reviewed, first: str, second: str) -> Disagreement:
+        other = "now" if old.who == self.new.who else self.new.who
+        return Disagreement(f"{old.who} {first}, and {other} {second}")
 
     def require_agreement(self) -> None:
-        """Raises Disagreement if someone else's verdict stands, or one that changed the sheet."""
-        if not self.new.verdict or any(old.verdict == self.new.verdict for old in self.of_reply):
+        """Raises Disagreement if someone else gave the other verdict, and nobody this one."""
+        if not self.new.verdict or any(old.verdict == self.new.verdict for old in self._standing):
             return
         for old in self._opposed:
-            if old.made or not self._is_by_its_reviewer(old):
-                other = "now" if old.who == self.new.who else self.new.who
-                raise Disagreement(
-                    f"{old.who} marked it {old.verdict}, and {other} {self.new.verdict}"
+            if not self._revises(old):
+                raise self._disagreement(old, f"marked it {old.verdict}", self.new.verdict)
+
+    def require_own(self, check: int) -> None:
+        """Raises Disagreement if someone else's correction is in the check of that number."""
+        for old in [old for old in self.of_reply if old.replaced == check][-1:]:
+            is_retyped = not self.mark.seen and old.reviewer == self.new.reviewer
+            if not (self.addition or is_retyped or self._revises(old)):
+                first, second = (
+                    f"expects {quoted(each.expected, 60)}" if each.expected else "takes the reply"
+                    for each in (old, self.new)
                 )
-
-    def require_own(self, author: Reviewed) -> None:
-        """Raises Disagreement unless a correction may replace that one: it is the same person's.
-
-        Every exported file starts as review.csv, so that name is no sign of who filled it in.
-        """
-        is_retyped = not self.mark.seen and author.reviewer == self.new.reviewer
-        if not (self.addition or is_retyped or self._is_by_its_reviewer(author)):
-            first, second = (
-                f"expects {quoted(each.expected, 60)}" if each.expected else "takes the reply"
-                for each in (author, self.new)
-            )
-            raise Disagreement(f"{author.who} {first}, and {self.new.who} {second}")
+                raise self._disagreement(old, first, second)

@@ -6,7 +6,7 @@ from evalsheet.checks.wording import demand, described
 from evalsheet.core.records import Attempt, Check, Json
 from evalsheet.core.text import digest
 from evalsheet.sheet.apostrophe import NEEDS_PROTECTION
-from evalsheet.tools.review.marks import COLUMNS, FILE, LONGEST_REPLY, Item, checked_now
+from evalsheet.tools.review.marks import COLUMNS, FILE, LONGEST_REPLY, MARKED_AT, Item, checked_now
 
 # The free checks whose expected value is a right answer, in words that anyone can type.
 _TAKE_AN_ANSWER = (
@@ -72,7 +72,7 @@ def review_json(
         "key": "evalsheet-review-1-" + digest([suite, [[i.case.id, *i.seen] for i in items]]),
         "items": [_item(item, attempts.get(item.case.id, ())) for item in items],
         "file": FILE,
-        "columns": COLUMNS,
+        "columns": [*COLUMNS, MARKED_AT],
         "separator": separator,
         "longest": LONGEST_REPLY,
         "needsProtection": NEEDS_PROTECTION,

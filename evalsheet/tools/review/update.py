@@ -84,7 +84,7 @@ class Update:
         if self.reviewers:
             yield reviewers_agreement(self.reviewers)
         if done := found["already_applied"]:
-            yield f"Already applied, and left alone without --force: {listed(done)}."
+            yield f"Already applied from this file or another, so left as it is: {listed(done)}."
         cases = len({*found["edited"], *found["added"]})
         if not (cases or found["labelled"]):
             yield "Nothing to change."

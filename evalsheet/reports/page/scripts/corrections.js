@@ -63,21 +63,28 @@ function rowOfMark(item, mark) {
   };
 }
 
-function reviewCsv(marks) {
-  const { items, columns, separator, needsProtection } = report.review;
-  const { reviewer } = marks;
+function saveAsCsv(rows, reviewer, name) {
+  const { columns, separator, needsProtection } = report.review;
   const risky = new RegExp(needsProtection, "i");
   const field = (text = "") => `"${(risky.test(text) ? "'" : "") + text.replaceAll('"', '""')}"`;
-  const rows = [
-    ...items.map((item) => rowOfMark(item, marks.get(item.id))),
-    ...marks.added.map((added) => ({ id: added.id, input: added.input.trim(), ...cellsOfCorrection(added, comparisonOf(added)) })),
-  ].map((row) => ({ ...row, reviewer }));
-  const lines = [columns, ...rows.map((row) => columns.map((name) => field(row[name])))];
-  return "\ufeff" + lines.map((cells) => cells.join(separator) + "\n").join("");
+  const lines = [columns, ...rows.map((row) => columns.map((column) => field({ ...row, reviewer }[column])))];
+  const csv = "\ufeff" + lines.map((cells) => cells.join(separator) + "\n").join("");
+  const href = URL.createObjectURL(new Blob([csv], { type: "text/csv" }));
+  el("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
 function downloadReview(marks) {
-  const href = URL.createObjectURL(new Blob([reviewCsv(marks)], { type: "text/csv" }));
-  el("a", { href, download: report.review.file }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  const rows = [
+    ...report.review.items.map((item) => ({ ...rowOfMark(item, marks.get(item.id)), marked_at: marks.timeOf(item.id) })),
+    ...marks.added.map((added) => ({ id: added.id, input: added.input.trim(), ...cellsOfCorrection(added, comparisonOf(added)) })),
+  ];
+  saveAsCsv(rows, marks.reviewer, report.review.file);
+  marks.setSent();
+}
+
+function downloadStranded(marks) {
+  const { stranded } = marks;
+  saveAsCsv([...stranded.values()], marks.reviewer, `earlier-${report.review.file}`);
+  marks.setSent([...stranded.keys()]);
 }

@@ -1,6 +1,8 @@
 // A reviewer's work, kept in the browser. Every tab and every local file may share that storage,
 // so each mark is an entry of its own, and a change writes only the fields that it is about.
 
+const ROWS = "evalsheet-row-of ";
+
 /** The browser's storage, as objects. What it refuses to hold lasts as long as the page. */
 class Entries {
   #unsaved = new Map();
@@ -114,6 +116,39 @@ class Marks {
     return this.#review.items.filter(isOutdated).map(({ id }) => id);
   }
 
+  /** Each change is kept as its row of review.csv too, which a page that lacks the reply can still download. */
+  #keepRow(id) {
+    const item = this.#items.get(id);
+    if (!item) return;
+    const cells = rowOfMark(item, this.get(id));
+    // The storage is small. A long text is left out, since the fingerprint stands for it.
+    for (const name of ["input", "actual", "checked_now"]) if (cells[name].length > 300) cells[name] = "";
+    const row = { ...cells, marked_at: new Date().toISOString() };
+    this.#entries.update(ROWS + this.#key(id), { row, suite: this.#review.suite, ofCase: item.ofCase, isSent: false });
+  }
+
+  /** When the mark was last changed or cleared, if ever. */
+  timeOf(id) {
+    return this.#entries.get(ROWS + this.#key(id)).row?.marked_at;
+  }
+
+  /** By key, the rows that were never downloaded, of this suite's cases as they were on another page. */
+  get stranded() {
+    const here = new Set(this.#review.items.map(({ id }) => ROWS + this.#key(id)));
+    const entries = this.#entries.keys(ROWS).filter((key) => !here.has(key)).map((key) => [key, this.#entries.get(key)]);
+    const isOurs = ({ row, suite, ofCase }) => suite === this.#review.suite || ofCase === this.#items.get(row.id)?.ofCase;
+    const isWork = ({ row, isSent }) => row && !isSent && (row.verdict || row.expected || row.note);
+    const oldestFirst = ([, one], [, other]) => one.row.marked_at.localeCompare(other.row.marked_at);
+    const found = entries.filter(([, entry]) => isWork(entry) && isOurs(entry)).sort(oldestFirst);
+    // A file holds a case once. Its earlier rows come with the next download.
+    return new Map(new Map(found.map(([key, { row }]) => [row.id, [key, row]])).values());
+  }
+
+  /** Notes that these rows, or else those of this page, have been downloaded. */
+  setSent(keys = this.#review.items.map(({ id }) => ROWS + this.#key(id))) {
+    for (const key of keys) if (this.#entries.get(key).row) this.#entries.update(key, { isSent: true });
+  }
+
   /** Typing in one box is one step to undo. */
   set(id, changes, box = "") {
     const mark = this.get(id);
@@ -126,6 +161,7 @@ class Marks {
     else this.#steps.undo.push({ id, box, before, after: changes });
     this.#steps.redo = [];
     this.#entries.update(this.#key(id), changes);
+    this.#keepRow(id);
   }
 
   clear(id) {
@@ -142,6 +178,7 @@ class Marks {
     const { id, before, after } = this.#steps[way].pop();
     this.#steps[way === "undo" ? "redo" : "undo"].push({ id, before: after, after: before });
     this.#entries.swap(this.#key(id), after, before);
+    this.#keepRow(id);
     return id;
   }
 

@@ -9,6 +9,7 @@ function setUpReview() {
   let at = 0;
   let screen; // case, add or end, once the review has been opened
   let awaitsCorrection = false; // the last thing done was to mark a reply wrong
+  let keyAfterWrong = ""; // the r or u that was the last key, if it came straight after that
 
   const left = () => items.filter(({ id }) => !marks.isDone(id));
   const tell = (...content) => fill($("review-status"), content);
@@ -42,7 +43,10 @@ function setUpReview() {
   function drawOutdated() {
     const { outdated } = marks;
     const changed = counted(outdated.length, "reply has changed since you marked it", "replies have changed since you marked them");
-    notice("review-outdated", outdated.length > 0 && `${changed}. What you marked then is kept, but is not shown or downloaded.`);
+    notice("review-outdated", outdated.length > 0 && `${changed}. What you marked then is kept, but is not shown here.`);
+    const { size } = marks.stranded;
+    fill($("stranded-text"), `${counted(size, "mark", "marks")} from an earlier page, of other replies or checks, never got downloaded.`);
+    $("review-stranded").hidden = !size;
     notice("review-changed", outdated.includes(items[at]?.id) && "You marked another reply to this case. This one is not marked yet.");
   }
 
@@ -174,7 +178,7 @@ function setUpReview() {
     // In the box, the next key would be typed and not obeyed, and a phone's keyboard would cover the reply.
     leaveBox();
     awaitsCorrection = true;
-    $("review-expected").scrollIntoView({ block: "nearest" });
+    (dialog.querySelector(".check") ?? $("review-expected")).scrollIntoView({ block: "nearest" });
   }
 
   /** Choosing the chosen one leaves none chosen. */
@@ -222,6 +226,7 @@ function setUpReview() {
     "add-cancel": () => (tell(hasDraft() && "Your draft is kept."), show("case")),
     "review-download": download,
     "end-download": download,
+    "stranded-download": () => (downloadStranded(marks), refresh()),
     "end-back": () => (tell(), goTo(positions.get(left()[0]?.id) ?? 0)),
     "review-close": () => dialog.close(),
   };
@@ -280,22 +285,34 @@ function setUpReview() {
     }[key];
   }
 
-  /** Straight after W, a character is the start of the correction, unless it can take that W back or explain it. */
+  /**
+   * Straight after W, R and U are keys, and any other character starts the correction. If the
+   * next letter shows that R or U began a word, as in "refund", it is taken back and typed.
+   */
   function startsCorrection(key, event) {
-    const { checks } = items[at];
+    const [awaits, first] = [awaitsCorrection, keyAfterWrong];
     const isCapital = event.key !== event.key.toLowerCase() && !event.getModifierState("CapsLock");
-    const isCommand = (/^[ruw]$/.test(key) && !isCapital) || (checks.length > 1 && checks[key - 1]);
-    return event.target === $("review-body") && /^(\S|dead|process)$/.test(key) && !isCommand;
+    awaitsCorrection = false;
+    keyAfterWrong = awaits && !isCapital && /^[ru]$/.test(key) ? event.key : "";
+    if (event.target !== $("review-body")) return false;
+    const isWord = /^\p{L}$/u.test(key) && (!/^[ruwxn]$/.test(key) || first + key === "un");
+    if (first && isWord) {
+      retrace(marks.can("redo") ? "redo" : "undo");
+      tell();
+      correct($("review-expected").value + first);
+      return true;
+    }
+    return awaits && !keyAfterWrong && /^(\S|dead|process)$/.test(key);
   }
 
+  dialog.addEventListener("click", () => (keyAfterWrong = ""));
   dialog.addEventListener("keydown", (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || event.key === "Shift") return;
     // On a layout with another script, the letter is that of the key's place.
     const isOtherScript = /^[^\x00-\x7f]$/.test(event.key) && event.code.startsWith("Key");
     const key = (isOtherScript ? event.code.slice(3) : event.key).toLowerCase();
-    if (awaitsCorrection && startsCorrection(key, event)) return $("review-expected").focus();
+    if (!event.repeat && startsCorrection(key, event)) return $("review-expected").focus();
     const act = actionOf(key, event);
-    awaitsCorrection &&= event.repeat || /^[1-9]$/.test(key);
     if (!act) return;
     event.preventDefault();
     if (!event.repeat || key.startsWith("arrow")) act();
