@@ -469,6 +469,15 @@ def test_after_w_a_correction_can_be_typed_and_u_and_r_are_still_keys(suite, tab
     ]
 
 
+def test_a_word_that_starts_with_u_goes_to_its_own_case_when_w_changed_nothing(suite, tab):
+    suite.sheet(unscored("a", "One."), unscored("b", "Two."), unscored("c", "Three."))
+    page = tab(suite)
+    press(page, "w", "ArrowRight", "r", "ArrowLeft", "ArrowLeft")
+    page.keyboard.type("wunknown")
+    marks = [cells(row, "verdict", "expected") for row in download(page, suite).values()]
+    assert marks == [["wrong", "unknown"], ["right", ""], ["", ""]]
+
+
 def test_what_is_no_number_is_pointed_out_at_once_and_still_downloaded(suite, tab):
     suite.sheet(unscored("a", "A long reply.\n" * 50))
     page = tab(suite)

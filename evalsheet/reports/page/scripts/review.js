@@ -9,6 +9,7 @@ function setUpReview() {
   let at = 0;
   let screen; // case, add or end, once the review has been opened
   let awaitsCorrection = false; // the last thing done was to mark a reply wrong
+  let wrongAt = 0; // that reply's position
   let keyAfterWrong = ""; // the r or u that was the last key, if it came straight after that
 
   const left = () => items.filter(({ id }) => !marks.isDone(id));
@@ -177,7 +178,7 @@ function setUpReview() {
     if (verdict === "right") return goOn();
     // In the box, the next key would be typed and not obeyed, and a phone's keyboard would cover the reply.
     leaveBox();
-    awaitsCorrection = true;
+    [awaitsCorrection, wrongAt] = [true, at];
     (dialog.querySelector(".check") ?? $("review-expected")).scrollIntoView({ block: "nearest" });
   }
 
@@ -298,6 +299,7 @@ function setUpReview() {
     const isWord = /^\p{L}$/u.test(key) && (!/^[ruwxn]$/.test(key) || first + key === "un");
     if (first && isWord) {
       retrace(marks.can("redo") ? "redo" : "undo");
+      goTo(wrongAt);
       tell();
       correct($("review-expected").value + first);
       return true;
