@@ -1,13 +1,13 @@
 """What people's labels say of the judge, in words that a reader of any report can repeat."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from evalsheet.core.records import Json, Run
 from evalsheet.core.text import count, listed
 from evalsheet.errors import InputError
 from evalsheet.store.calibrations import (
+    FILE,
     Rate,
     judged_in,
     own_prompt,
@@ -47,9 +47,10 @@ def really_passing(folder: Path, run: Run) -> list[str]:
     The corrected rate holds only for the replies that were labelled. For any others, this gives
     the share of the judge's passes that people failed.
     """
-    found = []
-    with suppress(InputError):  # `calibration_note` says so
+    try:
         found = read_calibrations(folder) if run.summary["judge"] else []
+    except InputError:
+        return [f"There is no corrected pass rate, because {FILE} cannot be read."]
     for entry in found:
         if (entry.judge, entry.kind) != (run.summary["judge"], "rubric"):
             continue

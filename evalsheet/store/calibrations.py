@@ -14,6 +14,7 @@ from evalsheet.settings import Settings
 from evalsheet.store.shapes import Count, Number, load, shaped
 
 FILE, FORMAT = "calibrations.json", 1
+_MOST_DRAWS = 10
 
 
 class Rate(Struct):
@@ -66,7 +67,7 @@ class Calibration(Struct, omit_defaults=True):
 
 class _File(Struct, omit_defaults=True):
     calibrations: list[Calibration]
-    draw: Draw | None = None
+    draws: list[Draw] = []
 
 
 def _read(folder: Path) -> _File:
@@ -89,14 +90,16 @@ def read_calibrations(folder: Path) -> list[Calibration]:
     return _read(folder).calibrations
 
 
-def read_draw(folder: Path) -> Draw:
-    """The last sample's draw, which is empty if there was none."""
-    return _read(folder).draw or Draw("", {})
+def read_draws(folder: Path) -> list[Draw]:
+    """The suite's latest samples, as they were drawn."""
+    return _read(folder).draws
 
 
 def save_draw(folder: Path, draw: Draw) -> None:
-    """Stores a draw, in place of the last."""
-    _write(folder, _File(read_calibrations(folder), draw))
+    """Adds a draw to those that are stored."""
+    stored = _read(folder)
+    draws = [*(each for each in stored.draws if each != draw), draw]
+    _write(folder, _File(stored.calibrations, draws[-_MOST_DRAWS:]))
 
 
 def save_calibration(folder: Path, figures: Json, rate: Rate | None = None) -> bool:
@@ -114,7 +117,7 @@ def save_calibration(folder: Path, figures: Json, rate: Rate | None = None) -> b
         return False
     new.pass_rate = rate or (old.pass_rate if old else None)
     latest[new.judge, new.kind] = new
-    _write(folder, _File([latest[key] for key in sorted(latest)], stored.draw))
+    _write(folder, _File([latest[key] for key in sorted(latest)], stored.draws))
     return True
 
 

@@ -38,6 +38,7 @@ class Reviewed(Struct, omit_defaults=True):
     marked_at: str = ""  # when the page took it, in UTC
     judged: bool = False
     replaced: Count = 0  # the number of the check that it replaced
+    was: str = ""  # that check's assertion_type
     labelled: bool = False  # it wrote a label
     # Fingerprints: of the case and the reply that were marked, and of the case that the mark made.
     case: str = ""
@@ -52,7 +53,7 @@ class Reviewed(Struct, omit_defaults=True):
     @property
     def identity(self) -> tuple[object, ...]:
         """What is the same whenever this mark is read again."""
-        return astuple(replace(self, file="", labelled=False, replaced=0, made=""))
+        return astuple(replace(self, file="", labelled=False, replaced=0, was="", made=""))
 
 
 def read_reviews(folder: Path) -> list[Reviewed]:

@@ -239,9 +239,25 @@ def test_labels_keep_their_weights_when_another_judge_has_run(suite, run):
     assert found["pass_rate"]["corrected"] == pytest.approx(0.5 + 0.5 * right)
     assert found["false_fail_rate"] == pytest.approx(right) and found["random_sample"]
     assert right != pytest.approx(sum(passes for _, passes in fails) / len(fails), abs=0.02)
+    suite("calibrate", "other.csv", "--sample", 60)
     suite("calibrate", "--sample", 20)
+    assert calibrated(suite)["pass_rate"] == found["pass_rate"]  # nobody has labelled those
     label(suite)
     assert calibrated(suite)["random_sample"]
+
+
+def test_labels_of_earlier_replies_do_not_outvote_the_runs_own(suite, run):
+    for replies in (
+        ["5 right", "1 wrong"] * 40,
+        ["5 right!", "5 wrong!", "1 right!", "1 wrong!"] * 20,
+    ):
+        run(replies)
+        suite("calibrate", "--sample", 80)
+        label(suite)
+    text = suite.read("labels.csv")
+    suite.write("labels.csv", text + text.splitlines()[-1])  # as a merge may leave it
+    found = calibrated(suite, "--min-kappa", 0.3, code=1)
+    assert (found["kappa"], found["n"]) == (0, 160)
 
 
 def test_labels_of_an_earlier_rubric_say_nothing_of_the_suite(suite, run):

@@ -186,6 +186,20 @@ def test_two_people_may_each_correct_a_check_of_their_own(suite):
     assert [by_id(suite)["a"][column] for column in ("expected", "expected_2")] == ["Mall", "York"]
 
 
+def test_a_revised_mark_gives_what_it_would_alone_and_says_what_it_leaves(suite):
+    rows = [*unscored("a", "Open till six."), "", ""], [*checked("b", "no"), "number", "9"]
+    suite.sheet(*rows, header=HEADER + ",assertion_type_2,expected_2")
+    suite("run")
+    typed = {"verdict": "wrong", "assertion_type": "label", "expected": "shut", "reviewer": "pm"}
+    save_as(suite, "1.csv", a=typed, b={"expected": "12", "check": "2"})
+    save_as(
+        suite, "2.csv", a={"verdict": "right", "reviewer": "pm"}, b={"expected": "12", "check": "1"}
+    )
+    done = merged(suite, "1.csv", "2.csv")
+    assert by_id(suite)["a"]["assertion_type"] == "matches_reference"
+    assert "about another check before" in done["unchanged"]["b"]
+
+
 def test_what_cannot_be_taken_is_said_and_stored(suite):
     suite.sheet(unscored("a", "Old."), unscored("b", "Old."))
     suite("run")

@@ -442,17 +442,19 @@ def test_undo_can_be_redone_a_mark_cleared_and_a_draft_left(suite, tab):
 
 
 def test_after_w_a_correction_can_be_typed_and_u_and_r_are_still_keys(suite, tab):
-    suite.sheet(*(unscored(name, "One.") for name in "abcdefgh"))
+    suite.sheet(*(unscored(name, "One.") for name in "abcdefghij"))
     page = tab(suite)
     press(page, "w", "u")
-    expect(page, "#review-count").to_have_text("0 of 8 marked, 8 left")
+    expect(page, "#review-count").to_have_text("0 of 10 marked, 10 left")
     press(page, "w", "r")
     for text in (
         "Refunds take a week.",
         "Use the form.",
         "no",
         "1 or 2",
-        "\nrun",
+        "\nr",
+        "run",
+        "urgent",
         "unknown",
         "refund",
     ):
@@ -463,7 +465,9 @@ def test_after_w_a_correction_can_be_typed_and_u_and_r_are_still_keys(suite, tab
         ["wrong", "Use the form."],
         ["wrong", "no"],
         ["wrong", "1 or 2"],
+        ["wrong", "r"],
         ["wrong", "run"],
+        ["wrong", "urgent"],
         ["wrong", "unknown"],
         ["wrong", "refund"],
     ]

@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 from evalsheet.core.records import NOT_GRADED, Json, Question, Run
 from evalsheet.core.text import digest
-from evalsheet.store.calibrations import Draw, Rate, judged_in, read_draw, threshold_of
+from evalsheet.store.calibrations import Draw, Rate, judged_in, read_draws, threshold_of
 from evalsheet.store.journal import Journal
 from evalsheet.tools.calibrate.labels import Key, key_of, plain
 from evalsheet.tools.calibrate.weighting import Labelled, corrected, labels_to_halve, side_of, turns
+
+_MOST_OF_A_DRAW = 0.9  # people skip a few rows
 
 
 @dataclass
@@ -38,7 +40,7 @@ class Judged:
     """What a run's judge graded. Of a run in another checkout, only the counts are known."""
 
     def __init__(self, folder: Path, out: str, run: Run) -> None:
-        self.run, self._draw = run, read_draw(folder)
+        self.run, self._draws = run, read_draws(folder)
         self.threshold = threshold_of(run)
         self.replies: dict[Key, JudgedReply] = {}
         self.sizes = Counter[bool]()
@@ -76,26 +78,32 @@ class Judged:
         return [self.replies[key] for key in chosen]
 
     def draw_of(self, keys: Collection[Key]) -> Draw:
-        """The chance that each of a sheet's replies had of being drawn, in this draw or before.
-
-        Each draw takes the start of the same order, so the greatest of its chances is the one.
-        """
-        earlier = self._draw.chances
-        chances = {name: earlier[name] for name in map(_name, keys) if name in earlier}
+        """The chance of being drawn that each of a sheet's replies had, on this run's sides."""
+        chances: dict[str, float] = {}
         for side in self._shuffled():
             drawn = list(takewhile(lambda key: key in keys, side))
-            for name in map(_name, drawn):
-                chances[name] = max(chances.get(name, 0), round(len(drawn) / len(side), 9))
+            chances |= {_name(key): round(len(drawn) / len(side), 9) for key in drawn}
         return Draw(self._fingerprint, dict(sorted(chances.items())))
+
+    def _labelled_draws(
+        self, labels: Sequence[Label], share: float = _MOST_OF_A_DRAW
+    ) -> list[Draw]:
+        """The draws with that share labelled. No other says how these labels came about."""
+        names = {_name(label.key) for label in labels}
+        return [
+            draw
+            for draw in self._draws
+            if len(names & draw.chances.keys()) >= share * len(draw.chances)
+        ]
 
     @property
     def _fingerprint(self) -> str:
         return digest(sorted(self.replies))[:16]
 
-    def is_sample(self, keys: Collection[Key]) -> bool:
+    def _is_sample(self, keys: Collection[Key], draws: Sequence[Draw]) -> bool:
         """Whether these are all that `sample` drew, and not replies that somebody chose."""
-        names = {_name(key) for key in keys if key in self.replies}
-        if self._draw.replies == self._fingerprint and names == self._draw.chances.keys():
+        names = {name for draw in draws for name in draw.chances}
+        if any(d.replies == self._fingerprint for d in draws) and names >= {*map(_name, keys)}:
             return True
         drawn = ([key in keys for key in side] for side in self._shuffled())
         return all(side == sorted(side, reverse=True) for side in drawn)
@@ -104,28 +112,19 @@ class Judged:
         """Whether the run puts this input and rubric to the judge, whatever the reply."""
         return key._replace(output="") in self._asked if self.replies else key.input in self.inputs
 
-    def _drawn_for(self, keys: Collection[Key]) -> dict[Key, float]:
-        """How many replies each was drawn for. One that somebody chose counts as an average one.
-
-        These are equal within a side, unless the judge has changed since the draw.
-        """
-        chances = {key: self._draw.chances.get(_name(key)) for key in keys}
-        known = {key: 1 / chance for key, chance in chances.items() if chance}
-        return dict.fromkeys(keys, fmean(known.values() or [1])) | known
-
-    def weights(self, labels: Sequence[Label]) -> list[float] | None:
+    def weights(self, labels: Sequence[Label], *, with_earlier: bool) -> list[float] | None:
         """How many of the run's verdicts each label stands for. None if a side has no label.
 
-        The label of an earlier reply goes by the verdict that the judge gives it now. One of a
-        question that the run does not ask stands for none.
+        `with_earlier`, the label of an earlier reply goes by the verdict that the judge gives it
+        now. One of a question that the run does not ask stands for none.
         """
         times: dict[Key, Mapping[bool, int]] = {}
         for key, _, verdict in labels:
-            if self.asks(key):
+            if key in self.replies or (with_earlier and self.asks(key)):
                 times[key] = self.replies[key].verdicts if key in self.replies else {verdict: 1}
-        weights = defaultdict[Key, float](float)
+        weights, draws = defaultdict[Key, float](float), self._labelled_draws(labels)
         for side, size in self.sizes.items():
-            drawn_for = self._drawn_for([key for key in times if times[key].get(side)])
+            drawn_for = _drawn_for([key for key in times if times[key].get(side)], draws)
             if not (total := sum(times[key][side] * each for key, each in drawn_for.items())):
                 return None
             for key, each in drawn_for.items():
@@ -143,11 +142,11 @@ class Judged:
             return {}
         rate: Json = {"judged": self.sizes[True] / self.sizes.total()}
         found = {"pass_rate": rate, "verdicts": self.sizes.total(), "labelled": len(said)}
-        found["random_sample"] = self.is_sample(said)
-        sides = []
+        found["random_sample"] = self._is_sample(said, self._labelled_draws(labels, 1))
+        sides, draws = [], self._labelled_draws(labels)
         for verdict, size in self.sizes.items():
             times = {key: n for key, each in self.replies.items() if (n := each.verdicts[verdict])}
-            if not (drawn_for := self._drawn_for([key for key in said if key in times])):
+            if not (drawn_for := _drawn_for([key for key in said if key in times], draws)):
                 return found | {"pass_rate": rate | {"corrected": None, "interval": None}}
             known = [Labelled(times[key], fmean(said[key]), w) for key, w in drawn_for.items()]
             sides.append(side_of(size, len(times), known))
@@ -167,6 +166,17 @@ class Judged:
         return Rate(
             rate["judged"], rate["corrected"], rate["interval"], *counts, judged_in(self.run)
         )
+
+
+def _drawn_for(keys: Collection[Key], draws: Sequence[Draw]) -> dict[Key, float]:
+    """How many replies each was drawn for. One that somebody chose counts as an average one.
+
+    These are equal within a side, unless the judge has changed since a draw. Each draw takes the
+    start of the same order, so a reply's chance in all of them is its greatest in any.
+    """
+    chances = {key: max((d.chances.get(_name(key), 0) for d in draws), default=0) for key in keys}
+    known = {key: 1 / chance for key, chance in chances.items() if chance}
+    return dict.fromkeys(keys, fmean(known.values() or [1])) | known
 
 
 def _name(key: Key) -> str:

@@ -99,11 +99,14 @@ def read_labels(folder: Path, path: Path, encoding: str) -> Labels:
     problems += [table.misplaced(row) for row in table.above if _label(kind, row)]
     rows: list[Row] = []
     first_rows: dict[str, int] = {}
+    read, blank = set[tuple[str, ...]](), 0
     files, read_file = {}, cache(partial(read_attachment, folder))
     for row in table.rows:
         cells = {name: nfc(row.cells[name].strip()) for name in COLUMNS[kind]}
-        if not cells["human"]:
-            continue
+        if not cells["human"] or (same := tuple(cells.values())) in read:
+            blank += not cells["human"]
+            continue  # a merge of two branches can hold a row twice
+        read.add(same)
         label = _label(kind, row)
         wrong = {}
         if not cells["id"]:
@@ -129,9 +132,9 @@ def read_labels(folder: Path, path: Path, encoding: str) -> Labels:
         problems.append(f"{table.name} has no labels. Fill the human column with {_ALLOWED[kind]}.")
     if problems:
         raise InputError(*problems)
-    if unlabelled := len(table.rows) - len(rows):
-        log.warning(f"{table.name}: left out {count(unlabelled, 'row')} with no label yet.")
-    return Labels(table.name, kind, rows, unlabelled, files)
+    if blank:
+        log.warning(f"{table.name}: left out {count(blank, 'row')} with no label yet.")
+    return Labels(table.name, kind, rows, blank, files)
 
 
 class LabelSheet:

@@ -169,7 +169,9 @@ def _of_the_suite(
     is_its_judge = (asker.name, asker.calls.settings.judge_threshold) == as_run
     if not (found or (is_its_judge and any(key.input in judged.inputs for key in keys))):
         return (), {}, [_OF_THE_LABELS_ALONE]
-    weights, cautions = judged.weights(said), []
+    # Labels of earlier replies only stand in until there are enough of the run's own.
+    with_earlier = found.get("labelled", 0) < min(ENOUGH_LABELS, len(judged.replies) or 1)
+    weights, cautions = judged.weights(said, with_earlier=with_earlier), []
     if unasked := sum(not judged.asks(key) for key in keys):
         cautions.append(
             f"The suite's figures leave out {count(unasked, 'label')} of an input or a rubric "
@@ -182,9 +184,12 @@ def _of_the_suite(
     elif not judged.replies:
         cautions.append(f"For a corrected pass rate, first run here: {hints.command('run')}")
     elif not found:
-        cautions.append(f"The replies have changed. For a corrected pass rate, label more: {more}")
+        cautions.append(
+            f"These figures are of earlier replies. For a corrected pass rate, label more: {more}"
+        )
     elif earlier:
-        cautions.append(f"The pass rate leaves out {count(earlier, 'label')} of earlier replies.")
+        which = "The pass rate leaves" if with_earlier else "The suite's figures leave"
+        cautions.append(f"{which} out {count(earlier, 'label')} of earlier replies.")
     if weights:
         rated = list(zip(human, given, weights, strict=True))
         found["false_pass_rate"] = _mistaken("pass", rated)

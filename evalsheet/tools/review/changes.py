@@ -133,7 +133,7 @@ class Planner:
         if earlier.addition:  # it is about no reply, even once the case has been run
             earlier.new.input, earlier.new.case, earlier.new.reply = mark.input, "", ""
         if mark.is_cleared:
-            if earlier.had_an_effect:
+            if earlier.own_with_effect:
                 self._changes.unchanged[mark.name] = f"its mark was cleared. {_BY_HAND}"
             return
         if not self.force:
@@ -204,7 +204,8 @@ class Planner:
         self._changes.added.append(cells)
 
     def _is_applied(self, mark: Mark, case: Case) -> bool:
-        checks = [check for check in case.own_checks if check.kind != REVIEW]
+        named = case.own_checks[mark.check - 1 : mark.check] if mark.check else case.own_checks
+        checks = [check for check in named if check.kind != REVIEW]
         if mark.assertion_type:
             checks = [check for check in checks if check.kind == mark.assertion_type]
         if mark.expected:
@@ -335,7 +336,8 @@ class Planner:
         old = new = case.own_checks[position]
         if corrects and (self.force or not earlier.gave_this_correction):
             expected = mark.expected or self._reference(case, self._reply(mark, case, seen), old)
-            new = self._check(mark, expected, old)
+            as_seen = replace(old, kind=earlier.kind_before(position + 1) or old.kind)
+            new = self._check(mark, expected, as_seen)
         if new != old and author and not self.force:
             earlier.require_own(position + 1)
         if author and not corrects and {author.verdict, mark.verdict} == {"right", "wrong"}:
@@ -352,8 +354,11 @@ class Planner:
         if new != old:
             changes.edits.append(Edit(case, self._suffix(case, position), old, new))
             changes.unchanged.pop(case.id, None)
-            earlier.new.replaced = position + 1
+            earlier.new.replaced, earlier.new.was = position + 1, old.kind
         elif mark.verdict and not is_label:
             changes.unchanged[case.id] = f"marked {mark.verdict}, with no new expected value"
         elif not (is_label or mark.note):
             changes.done.append(case.id)
+        about = mark.check or position + 1
+        if any((own.replaced or own.check) not in (0, about) for own in earlier.own_with_effect):
+            changes.unchanged[case.id] = f"its mark was about another check before. {_BY_HAND}"

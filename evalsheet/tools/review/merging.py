@@ -100,9 +100,13 @@ class Earlier:
         return any(old.labelled and self._revises(old) for old in self._opposed)
 
     @property
-    def had_an_effect(self) -> bool:
-        """Whether an earlier mark of this reviewer changed the sheet or the labels."""
-        return any((old.made or old.labelled) and self._revises(old) for old in self.of_reply)
+    def own_with_effect(self) -> list[Reviewed]:
+        """This reviewer's earlier marks that changed the sheet or the labels."""
+        return [old for old in self.of_reply if (old.made or old.labelled) and self._revises(old)]
+
+    def kind_before(self, check: int) -> str:
+        """The assertion_type of that check before any of these marks replaced it, if one did."""
+        return next((old.was for old in self.of_reply if old.replaced == check), "")
 
     def _disagreement(self, old: Reviewed, first: str, second: str) -> Disagreement:
         other = "now" if old.who == self.new.who else self.new.who

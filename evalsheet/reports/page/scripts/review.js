@@ -10,7 +10,8 @@ function setUpReview() {
   let screen; // case, add or end, once the review has been opened
   let awaitsCorrection = false; // the last thing done was to mark a reply wrong
   let wrongAt = 0; // that reply's position
-  let keyAfterWrong = ""; // the r or u that was the last key, if it came straight after that
+  let keysAfterWrong = ""; // the one or two presses of R or U since then, if there was no other
+  const stepsBack = []; // what takes each of those back
 
   const left = () => items.filter(({ id }) => !marks.isDone(id));
   const tell = (...content) => fill($("review-status"), content);
@@ -291,23 +292,27 @@ function setUpReview() {
    * next letter shows that R or U began a word, as in "refund", it is taken back and typed.
    */
   function startsCorrection(key, event) {
-    const [awaits, first] = [awaitsCorrection, keyAfterWrong];
+    const [awaits, first] = [awaitsCorrection, keysAfterWrong];
     const isCapital = event.key !== event.key.toLowerCase() && !event.getModifierState("CapsLock");
     awaitsCorrection = false;
-    keyAfterWrong = awaits && !isCapital && /^[ru]$/.test(key) ? event.key : "";
+    keysAfterWrong = (awaits || first.length === 1) && !isCapital && /^[ru]$/.test(key) ? first + event.key : "";
+    if (awaits) stepsBack.length = 0;
+    if (keysAfterWrong && (key === "r" || marks.can("undo"))) stepsBack.push(key === "r" ? "undo" : "redo");
     if (event.target !== $("review-body")) return false;
-    const isWord = /^\p{L}$/u.test(key) && (!/^[ruwxn]$/.test(key) || first + key === "un");
+    const isWord = /^\p{L}$/u.test(key) && (!/^[ruwxn]$/.test(key) || /un$/.test(first + key));
     if (first && isWord) {
-      retrace(marks.can("redo") ? "redo" : "undo");
+      // An R that came after a U leaves nothing to redo but itself.
+      for (const step of stepsBack.join() === "redo,undo" ? ["undo"] : stepsBack.toReversed()) retrace(step);
       goTo(wrongAt);
+      change({ verdict: "wrong" });
       tell();
       correct($("review-expected").value + first);
       return true;
     }
-    return awaits && !keyAfterWrong && /^(\S|dead|process)$/.test(key);
+    return awaits && !keysAfterWrong && /^(\S|dead|process)$/.test(key);
   }
 
-  dialog.addEventListener("click", () => (keyAfterWrong = ""));
+  dialog.addEventListener("click", () => (keysAfterWrong = ""));
   dialog.addEventListener("keydown", (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || event.key === "Shift") return;
     // On a layout with another script, the letter is that of the key's place.
