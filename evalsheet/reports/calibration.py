@@ -6,6 +6,7 @@ from pathlib import Path
 from evalsheet.core.records import Json, Run
 from evalsheet.core.text import count, listed
 from evalsheet.errors import InputError
+from evalsheet.reports.figures import percent
 from evalsheet.store.calibrations import (
     FILE,
     Rate,
@@ -17,8 +18,7 @@ from evalsheet.store.calibrations import (
 
 
 def _about(share: float) -> str:
-    """In whole points, unless that would turn nearly all into all, or a few into none."""
-    return f"{share:.1%}" if 0 < min(share, 1 - share) < 0.01 else f"{share:.0%}"
+    return percent(100 * share)
 
 
 def corrected_rate(rate: Rate, judge: str = "The judge") -> Iterator[str]:

@@ -27,10 +27,8 @@ log = logging.getLogger("evalsheet")
 
 def sample(folder: Path, flags: Mapping[str, object], size: int, path: Path | None) -> Report:
     """Adds `size` of the last run's judged replies to a sheet, for people to label."""
-    path, settings = (
-        _located(folder, path) if path else folder / FILE,
-        judge_settings(folder, flags),
-    )
+    path = _located(folder, path) if path else folder / FILE
+    settings = judge_settings(folder, flags)
     judged = Judged(folder, settings.out, read_run(folder / settings.out))
     if not judged.sizes:
         raise InputError("The last run put no case to the judge, so there is nothing to label.")
@@ -39,23 +37,21 @@ def sample(folder: Path, flags: Mapping[str, object], size: int, path: Path | No
             "These results were made in another checkout, which kept what the judge saw. "
             f"Run `{hints.command('run')}` here first."
         )
-    sheet, verb = (
-        LabelSheet(path, settings.results_separator),
-        "Added" if path.exists() else "Wrote",
-    )
-    for reply in (chosen := judged.sample(size, sheet.keys)):
+    sheet = LabelSheet(path, settings.results_separator)
+    if not (chosen := judged.sample(size, sheet.keys)):
+        said = f"{shown(path)} has every reply that the judge graded already."
+        return Report({"path": shown(path), "n": 0}, [said])
+    for reply in chosen:
         sheet.put(reply.id, reply.question)
+    verb = "Added" if path.exists() else "Wrote"
+    write_bytes(path, sheet.content())
+    calibrations.save_draw(folder, judged.draw_of(sheet.keys))
     short = " (all that were left)" if len(chosen) < size else ""
     lines = [
         f"{verb} {count(len(chosen), 'row')}{short} to {shown(path)}, without the judge's scores.",
         "Fill the human column with 1 to 5, or pass and fail. Then run: "
         + hints.command("calibrate", shlex.quote(shown(path))),
     ]
-    if chosen:
-        write_bytes(path, sheet.content())
-        calibrations.save_draw(folder, judged.draw_of(sheet.keys))
-    else:
-        lines = [f"{shown(path)} has every reply that the judge graded already."]
     return Report({"path": shown(path), "n": len(chosen)}, lines)
 
 
@@ -79,23 +75,22 @@ def calibrate(
         raise InputError(f"--min-kappa: {min_kappa:g} must be from -1 to 1, such as 0.6.")
     labels = read_labels(folder, _located(folder, path), settings.encoding)
     calibrations.read_calibrations(folder)  # a damaged file is found before anything is paid for
-    pairs, judged = labels.kind == "pairwise", None
-    marks = [] if pairs else [mark for mark in read_reviews(folder) if mark.judged]
-    with suppress(InputError):  # the labels need no suite
-        judged = Judged(folder, settings.out, read_run(folder / settings.out))
+    pairs = labels.kind == "pairwise"
+    judged = reviewers = None
+    if not pairs:
+        reviewers = agreement_among([mark for mark in read_reviews(folder) if mark.judged])
+        with suppress(InputError):  # the labels need no suite
+            judged = Judged(folder, settings.out, read_run(folder / settings.out))
     with Calls(folder, settings) as calls:
         asker = Asker(calls, has_a_choice if pairs else has_a_score)
         with progress(len(labels.rows) * (1 + pairs)) as asker.on_answer:
             found = measure(labels, asker, label_threshold, judged)
-    if reviewers := agreement_among(marks):
+    if reviewers:
         found["reviewers"] = reviewers
     rate = judged.rate_in(found) if judged else None
     is_its_rate = judged and judged.run.summary["judge"] == asker.name
-    kept, spend, short = (
-        _keep(folder, found, asker, rate if is_its_rate else None),
-        asker.spend(),
-        False,
-    )
+    kept = _keep(folder, found, asker, rate if is_its_rate else None)
+    spend, short = asker.spend(), False
     lines = [*calibration_lines(found, rate, labels.name), judge_spend_line(spend), kept]
     if min_kappa is not None:
         short = found["kappa"] is None or found["kappa"] < min_kappa

@@ -133,8 +133,7 @@ class _Draft:
 
     def take(self, changes: Changes) -> dict[str, str]:
         """Makes the changes, or else none, and gives by id those that would spoil the sheet."""
-        names = [*(edit.case.id for edit in changes.edits), *(row["id"] for row in changes.added)]
-        if not names:
+        if not (names := changes.cases):
             return {}
         if not self.inputs.table.separator:
             raise _cannot_write(self.inputs, changes)
@@ -189,9 +188,8 @@ class _Merge:
                 for mark in marks
             ]
         for problem in review.unread:
-            changes.invalid[
-                place[0] if (place := re.search(r"rows? \d+", problem)) else problem
-            ] = problem
+            place = re.search(r"rows? \d+", problem)
+            changes.invalid[place[0] if place else problem] = problem
         for label in changes.labels.values():
             self._labels.put(*label)
         self._keep(changes)
@@ -199,7 +197,7 @@ class _Merge:
 
     def _keep(self, changes: Changes) -> None:
         """Adds the marks that are not stored yet, each with the case that it made."""
-        changed = {*(edit.case.id for edit in changes.edits), *(row["id"] for row in changes.added)}
+        changed = set(changes.cases)
         made = {case.id: of_case(case) for case in self.draft.inputs.cases if case.id in changed}
         known = {mark.identity for mark in self.marks}
         for mark in changes.read:

@@ -59,6 +59,11 @@ class Changes:
     done: list[str] = field(default_factory=list)  # an earlier --apply did it
     notes: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def cases(self) -> list[str]:
+        """The ids of the cases that are edited or added."""
+        return [*(edit.case.id for edit in self.edits), *(row["id"] for row in self.added)]
+
 
 def _same(one: str, other: str) -> bool:
     return nfc(lf(one)).strip() == nfc(lf(other)).strip()
@@ -92,7 +97,8 @@ class Planner:
         self._cases = {case.id: case for case in self.inputs.cases}
         self._applied = defaultdict[str, list[Reviewed]](list)
         for mark in self.earlier:
-            self._applied[mark.id] += [mark] * mark.applied
+            if mark.applied:
+                self._applied[mark.id].append(mark)
 
     def plan(self, marks: Sequence[Mark]) -> Changes:
         """The changes that the marks ask for. A mark that cannot be applied costs only itself."""
@@ -336,8 +342,8 @@ class Planner:
         old = new = case.own_checks[position]
         if corrects and (self.force or not earlier.gave_this_correction):
             expected = mark.expected or self._reference(case, self._reply(mark, case, seen), old)
-            as_seen = replace(old, kind=earlier.kind_before(position + 1) or old.kind)
-            new = self._check(mark, expected, as_seen)
+            original = replace(old, kind=earlier.kind_before(position + 1) or old.kind)
+            new = self._check(mark, expected, original)
         if new != old and author and not self.force:
             earlier.require_own(position + 1)
         if author and not corrects and {author.verdict, mark.verdict} == {"right", "wrong"}:

@@ -122,11 +122,13 @@ class Earlier:
 
     def require_own(self, check: int) -> None:
         """Raises Disagreement if someone else's correction is in the check of that number."""
-        for old in [old for old in self.of_reply if old.replaced == check][-1:]:
-            is_retyped = not self.mark.seen and old.reviewer == self.new.reviewer
-            if not (self.addition or is_retyped or self._revises(old)):
-                first, second = (
-                    f"expects {quoted(each.expected, 60)}" if each.expected else "takes the reply"
-                    for each in (old, self.new)
-                )
-                raise self._disagreement(old, first, second)
+        old = next((old for old in reversed(self.of_reply) if old.replaced == check), None)
+        if old is None:
+            return
+        is_retyped = not self.mark.seen and old.reviewer == self.new.reviewer
+        if not (self.addition or is_retyped or self._revises(old)):
+            first, second = (
+                f"expects {quoted(each.expected, 60)}" if each.expected else "takes the reply"
+                for each in (old, self.new)
+            )
+            raise self._disagreement(old, first, second)
